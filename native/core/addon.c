@@ -1,0 +1,31 @@
+#include "../common/call.h"
+#include "kernels.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wire and file formats are little-endian");
+
+extern const Export memory_exports[], system_exports[], watcher_exports[], table_exports[], batch_exports[];
+static const Export handle_exports[] = {{"close", close_handle}, {NULL, NULL}};
+
+const Kernels *kernels = &portable_kernels;
+
+__attribute__((constructor)) static void choose_kernels(void) {
+#ifdef __x86_64__
+  const char *wanted = getenv("ROWLANE_KERNELS");
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") && !(wanted && strcmp(wanted, "portable") == 0)) kernels = &avx2_kernels;
+#endif
+}
+
+NAPI_MODULE_INIT() {
+  const Export *groups[] = {handle_exports,  memory_exports, system_exports,
+                            watcher_exports, table_exports,  batch_exports};
+  for (size_t i = 0; i < COUNT_OF(groups); i++)
+    export_functions(env, exports, groups[i]);
+  napi_value name;
+  napi_create_string_utf8(env, kernels->name, NAPI_AUTO_LENGTH, &name);
+  napi_set_named_property(env, exports, "kernels", name);
+  return exports;
+}

@@ -1,0 +1,42 @@
+// Maps keys to row numbers by linear probing. An entry holds 32 bits of the key's hash, which also
+// fix its home; the key itself is checked in the table's key column.
+//
+// Growth is gradual. Homes rise with the hash in a table of any size, so the old table is moved from
+// front to back, and a hash alone says which of the two tables holds it.
+#pragma once
+
+#include "column.h"
+
+#define NO_ROW UINT32_MAX
+
+typedef struct {
+  uint32_t hash;
+  uint32_t row_plus_one; // 0 marks an empty entry.
+} Entry;
+
+typedef struct {
+  Entry *entries;
+  uint64_t capacity;
+} Entries;
+
+typedef struct {
+  Entries current, old;
+  uint64_t moved; // Entries of `old` whose home is below this are now in `current`.
+  uint64_t seed;
+  const Column *keys;
+} Index;
+
+// The bytes that the index takes once it has room for `rows`.
+uint64_t index_bytes_for(const Index *index, uint64_t rows);
+bool index_reserve(Index *index, uint64_t rows);
+// Does the share of a pending move that a request for `keys` keys can afford.
+void index_advance(Index *index, uint64_t keys);
+void index_destroy(Index *index);
+
+uint32_t index_find(const Index *index, uint64_t key);
+// Looks up at most TILE_ROWS keys, overlapping their cache misses.
+void index_find_tile(const Index *index, const uint64_t *keys, size_t count, uint32_t *rows);
+// The key must be absent, and room reserved.
+void index_insert(Index *index, uint64_t key, uint32_t row);
+// The key must be present at `row`.
+void index_remove(Index *index, uint64_t key, uint32_t row);

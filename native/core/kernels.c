@@ -1,0 +1,165 @@
+#include "kernels.h"
+
+#ifdef __AVX2__
+#define KERNELS avx2_kernels
+#define KERNELS_NAME "avx2"
+#else
+#define KERNELS portable_kernels
+#define KERNELS_NAME "portable"
+#endif
+
+#define SUM_LANES 8
+
+static inline uint32_t bits_of(float value) {
+  uint32_t bits;
+  __builtin_memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+static inline float float_of(uint32_t bits) {
+  float value;
+  __builtin_memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+static inline void copy_row(char *to, const char *from, size_t bytes) {
+  typedef char Vector __attribute__((vector_size(32), aligned(1), may_alias));
+  size_t at = 0;
+  for (; at + sizeof(Vector) <= bytes; at += sizeof(Vector))
+    *(Vector *)(to + at) = *(const Vector *)(from + at);
+  for (; at < bytes; at += 4)
+    __builtin_memcpy(to + at, from + at, 4);
+}
+
+static void copy_rows(void *const *to, const void *const *from, size_t rows, size_t bytes) {
+  for (size_t i = 0; i < rows; i++) {
+    if (i + PREFETCH_AHEAD < rows) prefetch_row(from[i + PREFETCH_AHEAD], bytes);
+    copy_row(to[i], from[i], bytes);
+  }
+}
+
+static void add_scaled(float *restrict sum, const float *restrict row, float weight, size_t dim) {
+  for (size_t i = 0; i < dim; i++)
+    sum[i] += weight * row[i];
+}
+
+static bool all_finite(const float *values, size_t count) {
+  // Adding one to an exponent of all ones, and only to that, carries into the sign bit.
+  uint32_t carries = 0;
+  for (size_t i = 0; i < count; i++)
+    carries |= (bits_of(values[i]) & 0x7f800000) + 0x00800000;
+  return carries >> 31 == 0;
+}
+
+// The finalizer of MurmurHash3.
+static inline uint32_t mix32(uint32_t x) {
+  x = (x ^ (x >> 16)) * 0x85ebca6b;
+  x = (x ^ (x >> 13)) * 0xc2b2ae35;
+  return x ^ (x >> 16);
+}
+
+// Uniform on (0, 1), from 23 random bits.
+static inline float draw(uint32_t stream, uint32_t salt, uint32_t column) {
+  int32_t bits = (int32_t)(mix32(mix32(stream + column * 0x9e3779b9) ^ salt) >> 9);
+  return ((float)bits + 0.5f) * 0x1p-23f;
+}
+
+// With x = m * 2^e and m near 1, ln x = e ln 2 + 2 atanh((m - 1) / (m + 1)).
+static inline float logarithm(float x) {
+  const uint32_t sqrt_half = 0x3f3504f3;
+  uint32_t shifted = bits_of(x) + (0x3f800000 - sqrt_half);
+  float exponent = (float)((int32_t)(shifted >> 23) - 127);
+  float mantissa = float_of((shifted & 0x007fffff) + sqrt_half);
+  float s = (mantissa - 1) / (mantissa + 1), s2 = s * s;
+  float atanh = s * (1 + s2 * (1.f / 3 + s2 * (1.f / 5 + s2 * (1.f / 7 + s2 * (1.f / 9)))));
+  return exponent * 0.69314718f + 2 * atanh;
+}
+
+// Taylor's series, good to float precision for |x| <= pi / 2.
+static inline float sine(float x) {
+  float x2 = x * x;
+  float tail = 1.f / 5040 - x2 * (1.f / 362880 - x2 * (1.f / 39916800));
+  return x * (1 - x2 * (1.f / 6 - x2 * (1.f / 120 - x2 * tail)));
+}
+
+// Stored tables depend on these exact bits: an absent row is recomputed on every read.
+static void initialize(float *restrict row, size_t dim, const Init *init, uint64_t key) {
+  uint64_t hash = mix64(key ^ mix64(init->seed + 0x9e3779b97f4a7c15));
+  uint32_t low = (uint32_t)hash, high = (uint32_t)(hash >> 32);
+  float offset = init->offset, scale = init->scale;
+  switch (init->kind) {
+  case INIT_ZEROS:
+    __builtin_memset(row, 0, dim * sizeof *row);
+    break;
+  case INIT_UNIFORM:
+    for (size_t i = 0; i < dim; i++)
+      row[i] = offset + scale * draw(low, high, (uint32_t)i);
+    break;
+  case INIT_NORMAL: // Box and Muller's transform.
+    for (size_t i = 0; i < dim; i++) {
+      float radius = __builtin_sqrtf(-2 * logarithm(draw(low, high, (uint32_t)i)));
+      float angle = 3.14159265f * (draw(~high, low, (uint32_t)i) - 0.5f);
+      row[i] = offset + scale * (radius * sine(angle));
+    }
+    break;
+  }
+}
+
+static void sgd(void *const *cells, const float *restrict gradient, size_t dim, const Hyperparameters *h) {
+  add_scaled(cells[0], gradient, -(float)h->learning_rate, dim);
+}
+
+static void adagrad(void *const *cells, const float *restrict gradient, size_t dim,
+                    const Hyperparameters *h) {
+  float *restrict row = cells[0], *restrict sum = cells[1];
+  float rate = (float)h->learning_rate, eps = (float)h->eps;
+  for (size_t i = 0; i < dim; i++) {
+    sum[i] += gradient[i] * gradient[i];
+    row[i] -= rate * (gradient[i] / (__builtin_sqrtf(sum[i]) + eps));
+  }
+}
+
+static void rowwise_adagrad(void *const *cells, const float *gradient, size_t dim, const Hyperparameters *h) {
+  // Fixed lanes give the sum one order whatever the vector width.
+  float lanes[SUM_LANES] = {0}, squares = 0;
+  size_t i = 0;
+  for (; i + SUM_LANES <= dim; i += SUM_LANES) {
+    for (size_t lane = 0; lane < SUM_LANES; lane++)
+      lanes[lane] += gradient[i + lane] * gradient[i + lane];
+  }
+  for (size_t lane = 0; lane < SUM_LANES; lane++)
+    squares += lanes[lane];
+  for (; i < dim; i++)
+    squares += gradient[i] * gradient[i];
+  float *sum = cells[1];
+  *sum += squares / (float)dim;
+  add_scaled(cells[0], gradient, -((float)h->learning_rate / (__builtin_sqrtf(*sum) + (float)h->eps)), dim);
+}
+
+static inline double power(double base, uint32_t exponent) {
+  double result = 1;
+  for (; exponent; exponent >>= 1, base *= base) {
+    if (exponent & 1) result *= base;
+  }
+  return result;
+}
+
+static void adamw(void *const *cells, const float *restrict gradient, size_t dim, const Hyperparameters *h) {
+  float *restrict row = cells[0], *restrict mean = cells[1], *restrict variance = cells[2];
+  uint32_t *step = cells[3];
+  if (*step < UINT32_MAX) ++*step;
+  float rate = (float)(h->learning_rate / (1 - power(h->beta1, *step)));
+  float correction = (float)__builtin_sqrt(1 - power(h->beta2, *step));
+  float decay = (float)(1 - h->learning_rate * h->weight_decay), eps = (float)h->eps;
+  float keep1 = (float)h->beta1, take1 = (float)(1 - h->beta1);
+  float keep2 = (float)h->beta2, take2 = (float)(1 - h->beta2);
+  for (size_t i = 0; i < dim; i++) {
+    mean[i] = keep1 * mean[i] + take1 * gradient[i];
+    variance[i] = keep2 * variance[i] + take2 * (gradient[i] * gradient[i]);
+    row[i] = decay * row[i] - rate * (mean[i] / (__builtin_sqrtf(variance[i]) / correction + eps));
+  }
+}
+
+const Kernels KERNELS = {
+    KERNELS_NAME, copy_rows, add_scaled, all_finite, initialize, {sgd, adagrad, rowwise_adagrad, adamw},
+};

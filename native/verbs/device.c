@@ -1,0 +1,97 @@
+// Devices, ports and asynchronous events.
+#include "fields.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+
+// Opens every device and leaves it open: objects of any age may still refer to its context.
+static napi_value open_devices(Call *call) {
+  int count;
+  struct ibv_device **devices = ibv_get_device_list(&count);
+  if (!devices) return fail_with_errno(call, errno);
+  napi_value list;
+  napi_create_array(call->env, &list);
+  for (int i = 0; i < count; i++) {
+    struct ibv_context *context = ibv_open_device(devices[i]);
+    struct ibv_device_attr caps;
+    int error = context ? ibv_query_device(context, &caps) : errno;
+    napi_value device = make_object(call);
+    napi_set_element(call->env, list, (uint32_t)i, device);
+    set_string(call, device, "name", ibv_get_device_name(devices[i]));
+    if (!context || error) {
+      set_number(call, device, "errno", error);
+      continue;
+    }
+    fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
+    napi_set_named_property(call->env, device, "handle", make_handle(call, HANDLE_DEVICE, context, NULL));
+    set_number(call, device, "eventFd", context->async_fd);
+    set_number(call, device, "ports", caps.phys_port_cnt);
+    napi_value limits = make_object(call);
+    napi_set_named_property(call->env, device, "caps", limits);
+    set_number(call, limits, "maxPd", caps.max_pd);
+    set_number(call, limits, "maxMr", caps.max_mr);
+    set_number(call, limits, "maxCq", caps.max_cq);
+    set_number(call, limits, "maxCqe", caps.max_cqe);
+    set_number(call, limits, "maxQp", caps.max_qp);
+    set_number(call, limits, "maxQpWr", caps.max_qp_wr);
+    set_number(call, limits, "maxSge", caps.max_sge);
+    set_number(call, limits, "maxQpRdAtom", caps.max_qp_rd_atom);
+    set_number(call, limits, "maxQpInitRdAtom", caps.max_qp_init_rd_atom);
+  }
+  ibv_free_device_list(devices);
+  return list;
+}
+
+static napi_value query_port(Call *call) {
+  struct ibv_context *context = next_handle(call, HANDLE_DEVICE);
+  uint8_t number = (uint8_t)next_uint(call, UINT8_MAX);
+  if (call->failed) return NULL;
+  struct ibv_port_attr port;
+  int error = ibv_query_port(context, number, &port);
+  if (error) return fail_with_errno(call, error);
+  __be16 pkey;
+  if (ibv_query_pkey(context, number, 0, &pkey)) return fail_with_errno(call, errno);
+  napi_value result = make_object(call);
+  set_string(call, result, "state", ibv_port_state_str(port.state));
+  set_string(call, result, "link", port.link_layer == IBV_LINK_LAYER_ETHERNET ? "ethernet" : "infiniband");
+  set_number(call, result, "mtuBytes", 128 << port.active_mtu);
+  set_number(call, result, "maxMessageBytes", port.max_msg_sz);
+  set_number(call, result, "lid", port.lid);
+  set_number(call, result, "pkey", be16toh(pkey));
+  return result;
+}
+
+static napi_value take_event(Call *call) {
+  struct ibv_context *context = next_handle(call, HANDLE_DEVICE);
+  struct ibv_async_event event;
+  if (call->failed || ibv_get_async_event(context, &event)) return NULL;
+  napi_value result = make_object(call);
+  set_string(call, result, "description", ibv_event_type_str(event.event_type));
+  switch (event.event_type) {
+  case IBV_EVENT_QP_FATAL:
+  case IBV_EVENT_QP_REQ_ERR:
+  case IBV_EVENT_QP_ACCESS_ERR:
+    set_string(call, result, "failed", "queuePair");
+    set_number(call, result, "id", event.element.qp->qp_num);
+    break;
+  case IBV_EVENT_CQ_ERR:
+    set_string(call, result, "failed", "completionQueue");
+    set_number(call, result, "id", event.element.cq->channel->fd);
+    break;
+  case IBV_EVENT_PORT_ERR:
+    set_string(call, result, "failed", "port");
+    set_number(call, result, "id", event.element.port_num);
+    break;
+  case IBV_EVENT_DEVICE_FATAL:
+    set_string(call, result, "failed", "device");
+    break;
+  default:
+    break;
+  }
+  ibv_ack_async_event(&event);
+  return result;
+}
+
+const Export device_exports[] = {
+    {"openDevices", open_devices}, {"queryPort", query_port}, {"takeEvent", take_event}, {NULL, NULL}};
