@@ -1,0 +1,251 @@
+// The few etcd calls that we need, each with a deadline and failover. The only file that knows `etcd3`.
+import { once } from "node:events";
+import { connect } from "node:net";
+import type { Etcd3, IDuplexStream, IKeyValue, IOptions, IWatchResponse } from "etcd3";
+import { formatAddress, type HostPort } from "../base/address.js";
+import { messageOf, RowlaneError } from "../base/errors.js";
+import { formatEndpoints } from "./etcd-url.js";
+
+/** A key as it stands in etcd. Revisions and lease ids are 64-bit, so they stay decimal strings. */
+export interface Entry {
+  value: Uint8Array;
+  revision: string;
+  leaseId: string | undefined;
+}
+
+/** The keys under a prefix at one revision. */
+export interface Listing {
+  entries: Map<string, Entry>;
+  revision: string;
+}
+
+/** Writes that happen together, and only if no key in `expected` has changed since it was read. */
+export interface Transaction {
+  expected: { key: string; entry: Entry | undefined }[];
+  puts: { key: string; value: string; leaseId?: string }[];
+}
+
+interface Connection {
+  client: Etcd3;
+  dropped: AbortController;
+}
+
+const CALL_TIMEOUT_MS = 3000;
+const RETRY_PAUSE_MS = 250;
+const NONE = "0";
+
+/** Jittered, so that a whole cluster does not call at once when etcd returns. */
+export function retryPauseMs(): number {
+  return RETRY_PAUSE_MS * (1 + Math.random());
+}
+
+export class EtcdClient {
+  readonly #endpoints: readonly HostPort[];
+  readonly #connections = new Map<HostPort, Connection>();
+  readonly #closed = new AbortController();
+  /** The endpoint that answered last is tried first. */
+  #preferred: HostPort | undefined;
+
+  constructor(endpoints: readonly HostPort[]) {
+    this.#endpoints = endpoints;
+  }
+
+  async list(prefix: string): Promise<Listing> {
+    const { kvs, header } = await this.#call(({ client }) => client.kv.range(rangeOf(prefix), deadline()));
+    const entries = new Map(kvs.map((pair) => [pair.key.toString(), entryOf(pair)]));
+    return { entries, revision: header.revision };
+  }
+
+  /** False when a key had changed, which may be this very transaction's doing if it was sent twice. */
+  async commit({ expected, puts }: Transaction): Promise<boolean> {
+    const compare = expected.map(({ key, entry }) => ({
+      key: Buffer.from(key),
+      target: "Mod" as const,
+      result: "Equal" as const,
+      mod_revision: entry?.revision ?? NONE,
+    }));
+    const success = puts.map(({ key, value, leaseId }) => ({
+      request_put: { key: Buffer.from(key), value: Buffer.from(value), lease: leaseId ?? NONE },
+    }));
+    const { succeeded } = await this.#call(({ client }) => client.kv.txn({ compare, success }, deadline()));
+    return succeeded;
+  }
+
+  async grantLease(seconds: number): Promise<string> {
+    const { ID } = await this.#call(({ client }) =>
+      client.leaseClient.leaseGrant({ TTL: seconds }, deadline()),
+    );
+    return ID;
+  }
+
+  /** False when the lease has ended. */
+  renewLease(leaseId: string): Promise<boolean> {
+    return this.#call(async ({ client, dropped }) => {
+      const stream = await client.leaseClient.leaseKeepAlive(deadline());
+      let alive = false;
+      stream.write({ ID: leaseId });
+      await readStream(stream, dropped.signal, ({ TTL }) => {
+        alive = Number(TTL) > 0;
+        return "stop";
+      });
+      return alive;
+    });
+  }
+
+  async revokeLease(leaseId: string): Promise<void> {
+    await this.#call(({ client }) => client.leaseClient.leaseRevoke({ ID: leaseId }, deadline()));
+  }
+
+  /**
+   * Keeps `listing` current for `durationMs`, calling `onUpdate` after each change. It rejects when the watch
+   * breaks or its history was compacted. Either way, go on with a new listing.
+   */
+  async watch(prefix: string, listing: Listing, durationMs: number, onUpdate: () => void): Promise<void> {
+    const connection = this.#preferred && this.#connections.get(this.#preferred);
+    if (connection === undefined) throw new Error("the connection that gave the listing is gone");
+    const stream = await connection.client.watchClient.watch();
+    const startRevision = String(BigInt(listing.revision) + 1n);
+    stream.write({ create_request: { ...rangeOf(prefix), start_revision: startRevision } });
+
+    const onResponse = ({ canceled, cancel_reason, events }: IWatchResponse) => {
+      if (canceled) throw new Error(`etcd ended the watch: ${cancel_reason || "its history was compacted"}`);
+      for (const { type, kv } of events) {
+        if (type === "Delete") listing.entries.delete(kv.key.toString());
+        else listing.entries.set(kv.key.toString(), entryOf(kv));
+      }
+      if (events.length > 0) onUpdate();
+      return "continue" as const;
+    };
+    await readStream(stream, connection.dropped.signal, onResponse, durationMs);
+  }
+
+  close(): void {
+    this.#closed.abort();
+    for (const endpoint of this.#endpoints) this.#drop(endpoint);
+  }
+
+  /** Tries each endpoint once. */
+  async #call<Result>(request: (connection: Connection) => Promise<Result>): Promise<Result> {
+    const first = this.#preferred === undefined ? 0 : this.#endpoints.indexOf(this.#preferred);
+    let failure: unknown;
+    for (const endpoint of [...this.#endpoints.slice(first), ...this.#endpoints.slice(0, first)]) {
+      let connection = this.#connections.get(endpoint);
+      try {
+        connection ??= await this.#connect(endpoint);
+        const result = await request(connection);
+        this.#preferred = endpoint;
+        return result;
+      } catch (error) {
+        failure = error;
+        // A new connection has no backoff to sit out, and looks the host's name up again.
+        if (connection === this.#connections.get(endpoint)) this.#drop(endpoint);
+      }
+    }
+    const problem = `Cannot use etcd at ${formatEndpoints(this.#endpoints)}: ${messageOf(failure)}`;
+    throw new RowlaneError("ERR_CLUSTER_UNAVAILABLE", problem, { cause: failure });
+  }
+
+  async #connect(endpoint: HostPort): Promise<Connection> {
+    const { Etcd3 } = await import("etcd3");
+    await probe(endpoint, this.#closed.signal);
+    this.#closed.signal.throwIfAborted();
+    const connection = this.#connections.get(endpoint) ?? {
+      client: new Etcd3(clientOptions(endpoint)),
+      dropped: new AbortController(),
+    };
+    this.#connections.set(endpoint, connection);
+    return connection;
+  }
+
+  #drop(endpoint: HostPort): void {
+    const connection = this.#connections.get(endpoint);
+    this.#connections.delete(endpoint);
+    connection?.dropped.abort();
+    connection?.client.close();
+  }
+}
+
+function clientOptions(endpoint: HostPort): IOptions {
+  // Retrying is our job: the default circuit breaker would ignore a recovered etcd for five seconds.
+  const neverFires = () => ({ dispose() {} });
+  const tryOnce: NonNullable<IOptions["faultHandling"]>["global"] = {
+    _altReturn: undefined as never,
+    onSuccess: neverFires,
+    onFailure: neverFires,
+    execute: async (attempt) => attempt({ signal: new AbortController().signal }),
+  };
+  return {
+    hosts: formatAddress(endpoint),
+    faultHandling: { global: tryOnce, host: () => tryOnce },
+    grpcOptions: {
+      "grpc.enable_http_proxy": 0,
+      "grpc.service_config_disable_resolution": 1,
+      "grpc.use_local_subchannel_pool": 1,
+    },
+  };
+}
+
+/** gRPC cannot abandon a dial, so one to a host that drops packets would hold the process for minutes. */
+async function probe(endpoint: HostPort, signal: AbortSignal): Promise<void> {
+  signal.throwIfAborted();
+  const socket = connect({ ...endpoint, timeout: CALL_TIMEOUT_MS });
+  socket.on("timeout", () => socket.destroy(new Error(`no answer in ${CALL_TIMEOUT_MS} ms`)));
+  try {
+    await once(socket, "connect", { signal });
+  } catch (error) {
+    // A name with several addresses fails with one error for each, and no message of its own.
+    throw error instanceof AggregateError ? error.errors[0] : error;
+  } finally {
+    socket.destroy();
+  }
+}
+
+/** Reads until `onResponse` says "stop" or `durationMs` has passed. Any other end is a failure. */
+function readStream<Response>(
+  stream: IDuplexStream<never, Response>,
+  signal: AbortSignal,
+  onResponse: (response: Response) => "stop" | "continue",
+  durationMs?: number,
+): Promise<void> {
+  return new Promise((resolve, reject) => {
+    let finished = false;
+    const timer = durationMs === undefined ? undefined : setTimeout(finish, durationMs);
+    const onAbort = () => finish(new Error("the connection was closed"));
+
+    function finish(error?: unknown): void {
+      if (finished) return;
+      finished = true;
+      clearTimeout(timer);
+      signal.removeEventListener("abort", onAbort);
+      stream.end(); // Otherwise etcd3 takes the cancellation for a fault, and closes every channel.
+      stream.cancel();
+      if (error === undefined) resolve();
+      else reject(error);
+    }
+
+    stream.on("error", finish);
+    stream.on("end", () => finish(new Error("etcd closed the stream")));
+    stream.on("data", (response) => {
+      try {
+        if (!finished && onResponse(response) === "stop") finish();
+      } catch (error) {
+        finish(error);
+      }
+    });
+    if (signal.aborted) onAbort();
+    else signal.addEventListener("abort", onAbort);
+  });
+}
+
+function deadline(): { deadline: number } {
+  return { deadline: Date.now() + CALL_TIMEOUT_MS };
+}
+
+/** `prefix` ends in "/", and "0" is the next character. */
+function rangeOf(prefix: string): { key: Buffer; range_end: Buffer } {
+  return { key: Buffer.from(prefix), range_end: Buffer.from(`${prefix.slice(0, -1)}0`) };
+}
+
+function entryOf({ value, mod_revision, lease }: IKeyValue): Entry {
+  return { value, revision: mod_revision, leaseId: lease === NONE ? undefined : lease };
+}
