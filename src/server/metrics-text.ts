@@ -1,0 +1,118 @@
+// A server's figures in Prometheus's text format.
+import { Counter, Gauge, type Metric, Registry } from "prom-client";
+import { LATENCY_BOUNDS_SECONDS, type OpStats, type ServerStats } from "./stats.js";
+
+export const METRICS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8";
+
+const PREFIX = "rowlane_";
+
+/** Each scrape gets a registry of its own, so that a dropped table leaves nothing behind. */
+export function renderMetrics(stats: ServerStats | undefined): Promise<string> {
+  const scrape = new Scrape();
+  scrape.gauge("ready", "1 while the shard serves, 0 while it starts or drains.", stats ? 1 : 0);
+  if (stats) {
+    addShard(scrape, stats);
+    addRequests(scrape, stats);
+    addStorage(scrape, stats);
+    addConnections(scrape, stats);
+  }
+  return scrape.registry.metrics();
+}
+
+function addShard(scrape: Scrape, stats: ServerStats): void {
+  scrape.gauge("shard", "This shard's number.", stats.shard);
+  scrape.gauge("shards", "Shards in the cluster.", stats.shards);
+  scrape.gauge("active_runs", "Synchronous training runs that are open.", stats.activeRuns);
+}
+
+function addRequests(scrape: Scrape, { ops, misses }: ServerStats): void {
+  const byOp = (figure: "requests" | "errors" | "rows"): Labelled => ({
+    label: "op",
+    values: Object.entries(ops).map(([op, opStats]) => [op, opStats[figure]]),
+  });
+  scrape.counter("requests_total", "Requests handled.", byOp("requests"));
+  scrape.counter("request_errors_total", "Requests answered with an error.", byOp("errors"));
+  scrape.counter("request_rows_total", "Rows that requests read or wrote.", byOp("rows"));
+  scrape.latencies("request_duration_seconds", "Time to handle a request, over a sample of them.", ops);
+  scrape.counter("misses_total", "Keys that were read and had no row.", misses);
+}
+
+function addStorage(scrape: Scrape, { tables, memoryBytes, maxMemoryBytes, journal }: ServerStats): void {
+  const byTable = (figure: "rows" | "bytes"): Labelled => ({
+    label: "table",
+    values: tables.map((table) => [table.name, table[figure]]),
+  });
+  scrape.gauge("table_rows", "A table's rows on this shard.", byTable("rows"));
+  scrape.gauge("table_bytes", "A table's memory on this shard.", byTable("bytes"));
+  scrape.gauge("memory_bytes", "Memory that the store holds.", memoryBytes);
+  if (maxMemoryBytes !== undefined) {
+    scrape.gauge("memory_limit_bytes", "Memory that the store may hold.", maxMemoryBytes);
+  }
+  if (journal) {
+    scrape.gauge("journal_bytes", "Journal written since the last snapshot.", journal.bytes);
+    scrape.gauge("journal_lag_bytes", "Journal written but not yet synced.", journal.lagBytes);
+    scrape.counter("snapshots_total", "Snapshots written.", journal.snapshots);
+  }
+}
+
+function addConnections(scrape: Scrape, { connections, fallbacks, quarantinedSlots }: ServerStats): void {
+  scrape.gauge("connections", "Open connections.", { label: "fabric", values: Object.entries(connections) });
+  scrape.counter("fallbacks_total", "Connections that fell back to a slower fabric.", fallbacks);
+  scrape.counter("quarantined_slots_total", "Slots that clients reported quarantining.", quarantinedSlots);
+}
+
+/** One number for each value of a label. */
+interface Labelled {
+  label: string;
+  values: [string, number][];
+}
+
+interface Sample {
+  metricName?: string;
+  labels: Record<string, string | number>;
+  value: number;
+}
+
+class Scrape {
+  readonly registry = new Registry();
+
+  gauge(name: string, help: string, figures: number | Labelled): void {
+    const gauge = new Gauge(this.#configuration(name, help, figures));
+    for (const { labels, value } of samplesOf(figures)) gauge.set(labels, value);
+  }
+
+  counter(name: string, help: string, figures: number | Labelled): void {
+    const counter = new Counter(this.#configuration(name, help, figures));
+    for (const { labels, value } of samplesOf(figures)) counter.inc(labels, value);
+  }
+
+  /** prom-client's Histogram takes single observations only, but its registry prints whatever has a `get`. */
+  latencies(shortName: string, help: string, ops: Record<string, OpStats>): void {
+    const name = PREFIX + shortName;
+    const values = Object.entries(ops).flatMap(([op, opStats]) => histogramSamples(name, op, opStats));
+    const histogram = { name, get: async () => ({ name, help, type: "histogram", values }) };
+    this.registry.registerMetric(histogram as unknown as Metric);
+  }
+
+  #configuration(name: string, help: string, figures: number | Labelled) {
+    const labelNames = typeof figures === "number" ? [] : [figures.label];
+    return { name: PREFIX + name, help, labelNames, registers: [this.registry] };
+  }
+}
+
+function samplesOf(figures: number | Labelled): Sample[] {
+  if (typeof figures === "number") return [{ labels: {}, value: figures }];
+  return figures.values.map(([labelValue, value]) => ({ labels: { [figures.label]: labelValue }, value }));
+}
+
+function histogramSamples(name: string, op: string, { latencyCounts, latencySumSeconds }: OpStats): Sample[] {
+  const samples: Sample[] = [];
+  let count = 0;
+  for (const [bucket, bound] of [...LATENCY_BOUNDS_SECONDS, "+Inf"].entries()) {
+    count += latencyCounts[bucket] ?? 0;
+    samples.push({ metricName: `${name}_bucket`, labels: { op, le: bound }, value: count });
+  }
+  samples.push({ metricName: `${name}_sum`, labels: { op }, value: latencySumSeconds });
+  samples.push({ metricName: `${name}_count`, labels: { op }, value: count });
+  return samples;
+}

@@ -1,0 +1,43 @@
+/** Upper bounds of the latency histogram's buckets, ascending. */
+export const LATENCY_BOUNDS_SECONDS: readonly number[] = [
+  1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
+  0.25, 0.5, 1,
+];
+
+/** Totals for one kind of request since the server started. */
+export interface OpStats {
+  requests: number;
+  errors: number;
+  rows: number;
+  /** Sampled requests in each bucket, not cumulative: one count for each bound, then one for +Inf. */
+  latencyCounts: number[];
+  /** Over the sampled requests only. */
+  latencySumSeconds: number;
+}
+
+/** One shard's figures at one moment. */
+export interface ServerStats {
+  shard: number;
+  shards: number;
+  ops: Record<string, OpStats>;
+  /** Keys that were read and had no row. */
+  misses: number;
+  tables: { name: string; rows: number; bytes: number }[];
+  memoryBytes: number;
+  maxMemoryBytes: number | undefined;
+  /** Undefined without a data directory. */
+  journal:
+    | {
+        /** Since the last snapshot. */
+        bytes: number;
+        /** Written, but not yet synced. */
+        lagBytes: number;
+        snapshots: number;
+      }
+    | undefined;
+  connections: Record<"shm" | "rdma" | "tcp", number>;
+  fallbacks: number;
+  /** Slots that clients have reported quarantining, in total. */
+  quarantinedSlots: number;
+  activeRuns: number;
+}
