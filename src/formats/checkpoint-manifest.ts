@@ -1,0 +1,101 @@
+import { crc32 } from "node:zlib";
+import { z } from "zod";
+import { formatBytes, MIB } from "../base/bytes.js";
+import { RowlaneError, toRowlaneError } from "../base/errors.js";
+import { validate, validateJson } from "../base/validate.js";
+import { tableNameSchema, tableSpecSchema } from "../protocol/table-spec.js";
+import { checkFormatVersion, quotePath } from "./file-errors.js";
+import { InputFile } from "./input-file.js";
+
+export const MANIFEST_NAME = "manifest.json";
+export const CHECKPOINT_FORMAT = "rowlane-checkpoint";
+const CHECKPOINT_VERSION = 1;
+const MAX_MANIFEST_BYTES = 64 * MIB;
+
+const count = z.int().min(0);
+
+const partSchema = z.strictObject({
+  // With no slash and no leading dot, a name cannot lead out of the directory.
+  file: z.string().regex(/^\w[\w.-]{0,200}$/, "not a plain file name"),
+  shard: count,
+  rows: count,
+  sizeBytes: count,
+  crc32: z.record(z.string(), z.uint32()),
+});
+
+const tableSchema = z.strictObject({
+  name: tableNameSchema,
+  spec: tableSpecSchema,
+  parts: z.array(partSchema),
+});
+
+const contentsSchema = z.strictObject({
+  tables: z
+    .array(tableSchema)
+    .refine((tables) => new Set(tables.map(({ name }) => name)).size === tables.length, "a name is repeated"),
+  runs: z.array(z.object({ runId: z.string(), step: z.number() })),
+  metadata: z.unknown().optional(),
+});
+
+/** All that every version promises, so that a newer one is told from a damaged one. */
+const envelopeSchema = z.looseObject({ format: z.literal(CHECKPOINT_FORMAT), version: z.int().min(1) });
+
+export type ManifestPart = z.output<typeof partSchema>;
+export type ManifestTable = z.output<typeof tableSchema>;
+export type Manifest = z.output<typeof contentsSchema>;
+
+export function invalidCheckpoint(path: string, problem: string, remedy?: string): RowlaneError {
+  return new RowlaneError("ERR_CHECKPOINT_INVALID", `${quotePath(path)} ${problem}`, { remedy });
+}
+
+export function encodeManifest(manifest: Manifest): Buffer {
+  // Whatever could not be loaded again must fail now, while the earlier checkpoint is still there.
+  const contents = validate(contentsSchema, manifest, "ERR_INVALID_ARGUMENT", "checkpoint");
+  let json: string;
+  try {
+    const plain: object = JSON.parse(JSON.stringify(contents));
+    const envelope = { format: CHECKPOINT_FORMAT, version: CHECKPOINT_VERSION, crc32: checksumOf(plain) };
+    json = JSON.stringify({ ...envelope, ...plain }, null, 2);
+  } catch (error) {
+    throw toRowlaneError(error, "ERR_INVALID_ARGUMENT", "A checkpoint's metadata must be JSON");
+  }
+  const bytes = Buffer.from(`${json}\n`);
+  if (bytes.length > MAX_MANIFEST_BYTES) {
+    const problem = `The manifest would be above the limit of ${formatBytes(MAX_MANIFEST_BYTES)}`;
+    throw new RowlaneError("ERR_INVALID_ARGUMENT", problem, { remedy: "Save less metadata." });
+  }
+  return bytes;
+}
+
+export async function readManifestBytes(path: string): Promise<Buffer> {
+  const file = await InputFile.open(path);
+  try {
+    if (file.sizeBytes <= MAX_MANIFEST_BYTES) return await file.read(0, file.sizeBytes);
+    throw invalidCheckpoint(path, `is above the limit of ${formatBytes(MAX_MANIFEST_BYTES)}`);
+  } finally {
+    await file.close();
+  }
+}
+
+export function decodeManifest(path: string, bytes: Buffer): Manifest {
+  const subject = `checkpoint manifest ${quotePath(path)}`;
+  const envelope = validateJson(envelopeSchema, bytes, "ERR_CHECKPOINT_INVALID", subject);
+  const { format: _format, version, crc32: statedChecksum, ...contents } = envelope;
+  checkFormatVersion(path, version, CHECKPOINT_VERSION);
+  const manifest = validate(contentsSchema, contents, "ERR_CHECKPOINT_INVALID", subject);
+
+  let checksum: number;
+  try {
+    checksum = checksumOf(contents);
+  } catch (error) {
+    // JSON.parse accepts deeper nesting than JSON.stringify does.
+    throw toRowlaneError(error, "ERR_CHECKPOINT_INVALID", `Bad ${subject}`);
+  }
+  if (checksum !== statedChecksum) throw invalidCheckpoint(path, "does not match its checksum");
+  return manifest;
+}
+
+/** Over compact JSON, so that a change of indentation or line ends is not damage. */
+function checksumOf(contents: object): number {
+  return crc32(JSON.stringify(contents));
+}

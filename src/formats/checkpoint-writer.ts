@@ -1,0 +1,124 @@
+import { mkdir, rename, rmdir, writeFile } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { z } from "zod";
+import { RowlaneError, systemCodeOf } from "../base/errors.js";
+import { validate } from "../base/validate.js";
+import { type ColumnBatch, columnsOf, type TableSpec } from "../protocol/table-spec.js";
+import { draftNameOf, newSaveId, partNameOf, removeUnpublished } from "./checkpoint-directory.js";
+import { encodeManifest, MANIFEST_NAME, type ManifestTable } from "./checkpoint-manifest.js";
+import { accessing, quotePath } from "./file-errors.js";
+import { removeIfPossible, syncDirectory, writeNewFile } from "./output-file.js";
+import { writeSafetensors } from "./write-columns.js";
+
+/** One save: parts, then `publish` or `discard`. Until it publishes, an earlier checkpoint stays whole. */
+export class CheckpointWriter {
+  readonly #directory: string;
+  readonly #createdDirectory: boolean;
+  readonly #saveId = newSaveId();
+  readonly #tables: ManifestTable[] = [];
+  /** Parts that are being written, or that failed. */
+  #incompleteParts = 0;
+  #state: "writing" | "published" | "discarded" = "writing";
+
+  private constructor(directory: string, createdDirectory: boolean) {
+    this.#directory = directory;
+    this.#createdDirectory = createdDirectory;
+  }
+
+  static async create(directory: string): Promise<CheckpointWriter> {
+    const path = resolve(validate(z.string().min(1), directory, "ERR_INVALID_ARGUMENT", "directory"));
+    return accessing(path, "write", async () => {
+      const firstCreated = await mkdir(path, { recursive: true });
+      for (let created = path; firstCreated && created.startsWith(firstCreated); created = dirname(created)) {
+        await syncDirectory(dirname(created));
+      }
+      // What a killed save left behind may be taking the space that this one needs.
+      await removeUnpublished(path);
+      const writer = new CheckpointWriter(path, firstCreated !== undefined);
+      await writeFile(writer.#draftPath, "", { flag: "wx" });
+      return writer;
+    });
+  }
+
+  get #draftPath(): string {
+    return join(this.#directory, draftNameOf(this.#saveId));
+  }
+
+  /** Writes one shard's rows of a table, with every column of its spec. Calls may overlap. */
+  async writePart(
+    { name, spec }: { name: string; spec: TableSpec },
+    shard: number,
+    rows: number,
+    batches: AsyncIterable<ColumnBatch>,
+  ): Promise<void> {
+    this.#requireWriting();
+    const table = this.#tableNamed(name, spec);
+    const file = partNameOf(this.#saveId, this.#tables.indexOf(table), shard);
+    const path = join(this.#directory, file);
+    const layout = { columns: columnsOf(spec), keyType: spec.keyType, rows };
+
+    this.#incompleteParts++;
+    const written = await writeNewFile(path, (output) => writeSafetensors(output, layout, batches));
+    this.#incompleteParts--;
+    // A discard that came meanwhile may have listed the directory before this file was in it.
+    if (this.#state === "discarded") await removeIfPossible(path);
+    table.parts.push({ file, shard, rows, ...written });
+    table.parts.sort((first, second) => first.shard - second.shard);
+  }
+
+  /** Replaces the directory's checkpoint with this one, in one rename. */
+  async publish({
+    runs,
+    metadata,
+  }: {
+    runs: { runId: string; step: number }[];
+    metadata: unknown;
+  }): Promise<void> {
+    this.#requireWriting();
+    if (this.#incompleteParts > 0) {
+      throw new RowlaneError("ERR_INTERNAL", "A checkpoint cannot be published with a part incomplete");
+    }
+    const manifest = encodeManifest({ tables: this.#tables, runs, metadata });
+    await accessing(this.#directory, "write", () => this.#installManifest(manifest));
+    this.#state = "published";
+    await syncDirectory(this.#directory);
+    // The save has succeeded. Whatever cannot be removed now, the next one tries again.
+    await removeUnpublished(this.#directory).catch(() => {});
+  }
+
+  /** Removes what this save wrote, unless it was published. Never fails, since it follows a failure. */
+  async discard(): Promise<void> {
+    if (this.#state !== "writing") return;
+    this.#state = "discarded";
+    await removeUnpublished(this.#directory, this.#saveId).catch(() => {});
+    if (this.#createdDirectory) await rmdir(this.#directory).catch(() => {});
+  }
+
+  async #installManifest(manifest: Buffer): Promise<void> {
+    try {
+      // "r+" does not create the draft again if another save has removed it, and our parts with it.
+      await writeFile(this.#draftPath, manifest, { flag: "r+", flush: true });
+      await syncDirectory(this.#directory);
+      await rename(this.#draftPath, join(this.#directory, MANIFEST_NAME));
+    } catch (cause) {
+      if (systemCodeOf(cause) !== "ENOENT") throw cause;
+      const problem = `This save's files were removed from ${quotePath(this.#directory)}, as another save does`;
+      throw new RowlaneError("ERR_FILE_ACCESS", problem, {
+        remedy: "Run one save at a time in a directory.",
+        cause,
+      });
+    }
+  }
+
+  #tableNamed(name: string, spec: TableSpec): ManifestTable {
+    const known = this.#tables.find((table) => table.name === name);
+    if (known !== undefined) return known;
+    const table: ManifestTable = { name, spec, parts: [] };
+    this.#tables.push(table);
+    return table;
+  }
+
+  #requireWriting(): void {
+    if (this.#state !== "writing") throw new RowlaneError("ERR_CLOSED", `This checkpoint was ${this.#state}`);
+  }
+}

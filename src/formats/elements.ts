@@ -1,0 +1,98 @@
+/** How a matrix file stores one number. Hosts are little-endian, as everywhere in Rowlane. */
+export interface ElementType {
+  kind: "float" | "bfloat" | "int" | "uint";
+  sizeBytes: 1 | 2 | 4 | 8;
+  bigEndian?: boolean;
+}
+
+/** An array inside a file, as its header describes it. */
+export interface StoredArray {
+  /** The element type in the file's own words, such as "<f4" or "BF16". */
+  dtype: string;
+  /** Undefined for types that hold no number we read. */
+  element: ElementType | undefined;
+  shape: number[];
+  columnMajor: boolean;
+  startByte: number;
+}
+
+export function isInteger(element: ElementType): boolean {
+  return element.kind === "int" || element.kind === "uint";
+}
+
+export function byteLengthOf(element: ElementType, shape: number[]): number {
+  return shape.reduce((bytes, length) => bytes * length, element.sizeBytes);
+}
+
+/** Returns `raw` as float32, in `raw` itself or in `scratch`. `raw` is aligned, and may be changed. */
+export function decodeFloats(element: ElementType, raw: Buffer, scratch: Float32Array): Float32Array {
+  toLittleEndian(element, raw);
+  const count = raw.length / element.sizeBytes;
+  if (element.sizeBytes === 4) return new Float32Array(raw.buffer, raw.byteOffset, count);
+
+  const floats = scratch.subarray(0, count);
+  if (element.sizeBytes === 8) {
+    floats.set(new Float64Array(raw.buffer, raw.byteOffset, count));
+  } else {
+    const halves = new Uint16Array(raw.buffer, raw.byteOffset, count);
+    if (element.kind === "bfloat") widenBfloat16(halves, floats);
+    else widenFloat16(halves, floats);
+  }
+  return floats;
+}
+
+/** Stores `raw` in `keys`, negative ones as their two's complement. */
+export function decodeIntegers(element: ElementType, raw: Buffer, keys: BigUint64Array): void {
+  toLittleEndian(element, raw);
+  const { kind, sizeBytes } = element;
+  if (sizeBytes === 8) {
+    keys.set(new BigUint64Array(raw.buffer, raw.byteOffset, keys.length));
+    return;
+  }
+  for (let index = 0; index < keys.length; index++) {
+    const at = index * sizeBytes;
+    keys[index] = BigInt(kind === "int" ? raw.readIntLE(at, sizeBytes) : raw.readUIntLE(at, sizeBytes));
+  }
+}
+
+const FLOAT32_EXPONENT_MASK = 0x7f80_0000;
+
+/** The index of the first NaN or infinity, or -1. */
+export function findNonFinite(values: Float32Array): number {
+  const bits = new Int32Array(values.buffer, values.byteOffset, values.length);
+  for (let index = 0; index < bits.length; index++) {
+    if (((bits[index] ?? 0) & FLOAT32_EXPONENT_MASK) === FLOAT32_EXPONENT_MASK) return index;
+  }
+  return -1;
+}
+
+function toLittleEndian({ bigEndian, sizeBytes }: ElementType, raw: Buffer): void {
+  if (!bigEndian) return;
+  if (sizeBytes === 2) raw.swap16();
+  if (sizeBytes === 4) raw.swap32();
+  if (sizeBytes === 8) raw.swap64();
+}
+
+/** A bfloat16 is the upper half of a float32. */
+function widenBfloat16(halves: Uint16Array, floats: Float32Array): void {
+  const bits = new Int32Array(floats.buffer, floats.byteOffset, floats.length);
+  for (let index = 0; index < halves.length; index++) bits[index] = (halves[index] ?? 0) << 16;
+}
+
+let everyFloat16: Float32Array | undefined;
+
+/** By table, since Node.js 20 has no Float16Array. */
+function widenFloat16(halves: Uint16Array, floats: Float32Array): void {
+  everyFloat16 ??= Float32Array.from({ length: 2 ** 16 }, (_, bits) => float16Value(bits));
+  const table = everyFloat16;
+  for (let index = 0; index < halves.length; index++) floats[index] = table[halves[index] ?? 0] ?? 0;
+}
+
+function float16Value(bits: number): number {
+  const sign = bits & 0x8000 ? -1 : 1;
+  const exponent = (bits >> 10) & 0x1f;
+  const fraction = (bits & 0x3ff) / 0x400;
+  if (exponent === 0) return sign * fraction * 2 ** -14;
+  if (exponent === 0x1f) return fraction === 0 ? sign * Number.POSITIVE_INFINITY : Number.NaN;
+  return sign * (1 + fraction) * 2 ** (exponent - 15);
+}

@@ -1,0 +1,83 @@
+import { quote } from "../base/errors.js";
+import { isNumber, parseDecimal } from "./decimal.js";
+import { isBlank, SPACE, TAB } from "./line-reader.js";
+import type { Fault } from "./text-key.js";
+
+export interface RowShape {
+  dim: number;
+  /** Where `dim` came from, for messages: "the header" or "line 1". */
+  dimOrigin: string;
+}
+
+export function wordsOf(text: Buffer): string[] {
+  return text.toString().split(/[ \t\r]+/);
+}
+
+/** How many values a line seems to hold: the numbers at its end. The first word is always key. */
+export function countValues(line: Buffer): number {
+  const words = wordsOf(line).slice(1);
+  return words.length - 1 - words.findLastIndex((word) => !isNumber(word));
+}
+
+/** The dim that a file's first row implies. A tab sets off a key such as "route 66" from its values. */
+export function inferDim(line: Buffer): number {
+  const values = countValues(line);
+  const tabAt = line.indexOf(TAB);
+  if (tabAt < 0) return values;
+  return Math.min(values, wordsOf(line.subarray(tabAt)).length - 1);
+}
+
+/**
+ * Reads a trimmed line's values into `values` from `firstValueAt`, and returns the key's bytes.
+ * It goes from the right, so that whatever comes before the last `dim` fields is the key.
+ */
+export function parseRow(
+  line: Buffer,
+  shape: RowShape,
+  values: Float32Array,
+  firstValueAt: number,
+  fault: Fault,
+): Buffer {
+  let end = line.length;
+  for (let column = shape.dim - 1; column >= 0; column--) {
+    let start = end;
+    while (start > 0 && !isBlank(line[start - 1])) start--;
+    if (start === 0) throw fault(describeCount(wordsOf(line).length - 1, shape));
+
+    const value = Math.fround(parseDecimal(line, start, end));
+    if (!Number.isFinite(value)) throw fault(describeBadValue(line.toString("utf8", start, end)));
+    values[firstValueAt + column] = value;
+
+    end = start;
+    while (isBlank(line[end - 1])) end--;
+  }
+
+  const key = line.subarray(0, end);
+  const endsAtFirstTab = line[end] === TAB && !key.includes(TAB);
+  if (!endsAtFirstTab && (key.includes(SPACE) || key.includes(TAB))) checkKeyWords(key, shape, fault);
+  return key;
+}
+
+/** "a 1 2 3" in a file of dim 2 is a value too many or the key "a 1", and nothing says which. */
+function checkKeyWords(key: Buffer, shape: RowShape, fault: Fault): void {
+  const numeric = wordsOf(key).slice(1).map(resemblesValue);
+  const numbers = numeric.filter(Boolean).length;
+  if (!numeric.at(-1) && numbers < 2) return;
+  throw fault(
+    `${describeCount(shape.dim + numbers, shape)}, unless its key is ${quote(key.toString(), 40)}`,
+    "Correct the line; if that is the key, put a tab between it and the values.",
+  );
+}
+
+/** Includes "0,5" and "0.5,", lest the values of a comma-separated file pass for part of a key. */
+function resemblesValue(word: string): boolean {
+  return isNumber(word.replace(/[,;]$/, "").replace(",", "."));
+}
+
+function describeCount(values: number, { dim, dimOrigin }: RowShape): string {
+  return `it has ${values} ${values === 1 ? "value" : "values"} where ${dimOrigin} gives ${dim}`;
+}
+
+function describeBadValue(word: string): string {
+  return `${quote(word, 40)} is not ${isNumber(word) ? "a finite float32" : "a number"}`;
+}

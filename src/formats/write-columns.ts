@@ -1,0 +1,84 @@
+import { crc32 } from "node:zlib";
+import { bytesOf } from "../base/bytes.js";
+import { RowlaneError } from "../base/errors.js";
+import {
+  type Column,
+  type ColumnBatch,
+  FLOAT_BYTES,
+  KEY_BYTES,
+  type KeyType,
+} from "../protocol/table-spec.js";
+import type { OutputFile } from "./output-file.js";
+import { encodeSafetensorsHeader, type TensorLayout } from "./safetensors-header.js";
+
+/** Where in a file the keys, or one column, of all rows go. */
+interface Section {
+  file: OutputFile;
+  startByte: number;
+  rowBytes: number;
+}
+
+/** Writes keys to the first section and columns to the others, and returns each section's CRC-32. */
+export async function writeSections(
+  sections: Section[],
+  rows: number,
+  batches: AsyncIterable<ColumnBatch>,
+): Promise<number[]> {
+  const checksums = sections.map(() => 0);
+  let rowsWritten = 0;
+  for await (const { keys, columns } of batches) {
+    if (keys.length === 0) continue;
+    if (rowsWritten + keys.length > rows) throw badBatches(`more than the ${rows} rows that were announced`);
+    const arrays = [bytesOf(keys), ...columns];
+    for (const [index, { file, startByte, rowBytes }] of sections.entries()) {
+      const bytes = arrays[index];
+      if (bytes?.length !== keys.length * rowBytes) throw badBatches("a column that does not match its keys");
+      checksums[index] = crc32(bytes, checksums[index]);
+      await file.write(bytes, startByte + rowsWritten * rowBytes);
+    }
+    rowsWritten += keys.length;
+  }
+  if (rowsWritten < rows) throw badBatches(`${rowsWritten} of the ${rows} rows that were announced`);
+  return checksums;
+}
+
+function badBatches(received: string): RowlaneError {
+  return new RowlaneError("ERR_INTERNAL", `A file writer was given ${received}`);
+}
+
+/** The tensors that hold `rows` rows of a table: the keys, then each column. */
+export function tensorsOf(columns: Column[], rows: number): TensorLayout[] {
+  const columnTensors = columns.map(({ name, dtype, width }) => ({
+    name,
+    dtype: dtype === "float32" ? "F32" : "U32",
+    shape: [rows, width],
+    rowBytes: width * FLOAT_BYTES,
+  }));
+  return [{ name: "keys", dtype: "U64", shape: [rows], rowBytes: KEY_BYTES }, ...columnTensors];
+}
+
+export interface WrittenTensors {
+  sizeBytes: number;
+  /** Of the header, and of each tensor by name. */
+  crc32: Record<string, number>;
+}
+
+export async function writeSafetensors(
+  file: OutputFile,
+  { columns, keyType, rows }: { columns: Column[]; keyType: KeyType; rows: number },
+  batches: AsyncIterable<ColumnBatch>,
+): Promise<WrittenTensors> {
+  const tensors = tensorsOf(columns, rows);
+  const header = encodeSafetensorsHeader(tensors, rows, { keyType });
+  await file.write(header, 0);
+
+  const sections: Section[] = [];
+  let sizeBytes = header.length;
+  for (const { rowBytes } of tensors) {
+    sections.push({ file, startByte: sizeBytes, rowBytes });
+    sizeBytes += rows * rowBytes;
+  }
+  const checksums = await writeSections(sections, rows, batches);
+  const byTensor = Object.fromEntries(tensors.map(({ name }, index) => [name, checksums[index] ?? 0]));
+  return { sizeBytes, crc32: { header: crc32(header), ...byTensor } };
+}
