@@ -55,10 +55,11 @@ function recordFormatOf(head: ByteWindow): Format {
 
   // Text with a bad first row must stay text, to be reported by line: only bytes unfit for text mean binary.
   const body = head.bytes.subarray(head.offset);
-  const firstRow = firstLineOf(body);
-  if (countValues(firstRow) >= header.dim) return "word2vec";
+  if (countValues(firstLineOf(body)) >= header.dim) return "word2vec";
   const bodySample = body.subarray(0, SAMPLE_BYTES);
-  const isBinary = hasControlBytes(bodySample) || firstRow.toString().includes("\uFFFD");
+  // As a stream, since the sample may end inside a character.
+  const bodyText = new TextDecoder().decode(bodySample, { stream: true });
+  const isBinary = hasControlBytes(bodySample) || bodyText.includes("\uFFFD");
   return isBinary ? "word2vec-binary" : "word2vec";
 }
 

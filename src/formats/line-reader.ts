@@ -45,7 +45,13 @@ export class LineReader {
       if (this.lineNumber === 1 && startsWithByteOrderMark(bytes)) start += BYTE_ORDER_MARK.length;
       while (start < end && isBlank(bytes[start])) start++;
       while (start < end && isBlank(bytes[end - 1])) end--;
-      if (start < end) return bytes.subarray(start, end);
+      if (start === end) continue;
+
+      const line = bytes.subarray(start, end);
+      if (this.lineNumber === 1 && line.includes(CARRIAGE_RETURN)) {
+        throw this.badLine("it ends in a carriage return alone", "End lines with LF or CRLF.");
+      }
+      return line;
     }
     return undefined;
   }

@@ -53,7 +53,18 @@ function shapeFromRow(line: Buffer, lines: LineReader): RowShape & { rows: undef
         : "Correct the line, or remove it if it is a title.",
     );
   }
-  return { dim, dimOrigin: `line ${lines.lineNumber}`, rows: undefined };
+  const shapeAtThisLine = (values: number) => ({
+    dim: values,
+    dimOrigin: `line ${lines.lineNumber}`,
+    rows: undefined,
+  });
+  const firstShape = shapeAtThisLine(dim);
+  // A bad value in the first row makes it look like a longer key with fewer values. The second row tells.
+  const wordsAfterFirst = wordsOf(line).length - 1;
+  const secondLine = lines.next();
+  const secondDisagrees =
+    dim < wordsAfterFirst && secondLine !== undefined && inferDim(secondLine) === wordsAfterFirst;
+  return secondDisagrees ? shapeAtThisLine(wordsAfterFirst) : firstShape;
 }
 
 function shapeFromHeader(path: string, line: Buffer): RowShape & { rows: number } {

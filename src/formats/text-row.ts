@@ -60,12 +60,15 @@ export function parseRow(
 
 /** "a 1 2 3" in a file of dim 2 is a value too many or the key "a 1", and nothing says which. */
 function checkKeyWords(key: Buffer, shape: RowShape, fault: Fault): void {
-  const numeric = wordsOf(key).slice(1).map(resemblesValue);
-  const numbers = numeric.filter(Boolean).length;
-  if (!numeric.at(-1) && numbers < 2) return;
+  const laterWords = wordsOf(key).slice(1);
+  const lastWord = laterWords.at(-1) ?? "";
+  const numbers = laterWords.filter(resemblesValue).length;
+  const endsInNumber = resemblesValue(lastWord);
+  if (!endsInNumber && numbers < 2 && !key.includes(TAB)) return;
+  const problem = endsInNumber ? describeCount(shape.dim + numbers, shape) : describeBadValue(lastWord);
   throw fault(
-    `${describeCount(shape.dim + numbers, shape)}, unless its key is ${quote(key.toString(), 40)}`,
-    "Correct the line; if that is the key, put a tab between it and the values.",
+    `${problem}, unless its key is ${quote(key.toString(), 40)}`,
+    "Correct the line; if that is the key, end it with the line's first tab.",
   );
 }
 

@@ -1,0 +1,115 @@
+import assert from "node:assert/strict";
+import {
+  copyFileSync,
+  lstatSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname, join } from "node:path";
+import { describe, it } from "node:test";
+import { writeEmbeddingFile } from "../../dist/formats/write-embeddings.js";
+import {
+  countingFloats,
+  countingKeys,
+  fileWith,
+  inBatches,
+  newDirectory,
+  npy,
+  readTable,
+} from "./helpers.js";
+
+const KEYS = BigUint64Array.of(7n, 2n ** 64n - 1n, 0n);
+const VALUES = Float32Array.of(1, -0, Number.NaN, Number.NEGATIVE_INFINITY, 1e-45, 0.1);
+
+function exportTo(path, { keyType = "u64", keys = KEYS, values = VALUES, rows = keys.length, options } = {}) {
+  return writeEmbeddingFile(path, { dim: 2, keyType, rows }, inBatches(keys, [values], 2), options);
+}
+
+for (const format of ["safetensors", "npy"]) {
+  describe(`an export to ${format}`, () => {
+    const newPath = () => join(newDirectory(), `items.${format}`);
+
+    for (const keyType of ["u64", "string"]) {
+      it(`imports as the same ${keyType} table, non-finite values included`, async () => {
+        const { files } = await exportTo(newPath(), { keyType });
+        const expected = { format, dim: 2, keyType, keys: [...KEYS], values: [...VALUES] };
+        assert.deepEqual(await readTable(files[0]), expected);
+        assert.deepEqual(await readTable(files[0], { keys: files[1], keyType }), expected);
+        assert.equal(readdirSync(dirname(files[0])).length, files.length);
+      });
+    }
+
+    it("may be empty, and named freely when the format is given", async () => {
+      const path = join(newDirectory(), "items.out");
+      await exportTo(path, { keyType: "string", keys: countingKeys(0), options: { format } });
+      assert.deepEqual(await readTable(path), { format, dim: 2, keyType: "string", keys: [], values: [] });
+    });
+
+    it("refuses to import under the other key type", async () => {
+      const { files } = await exportTo(newPath(), { keyType: "string" });
+      await assert.rejects(readTable(files[0], { keyType: "u64" }), { code: "ERR_INVALID_OPTION" });
+    });
+
+    it("leaves the earlier export, and nothing else, when it fails", async () => {
+      const path = newPath();
+      const { files } = await exportTo(path);
+      const lost = new Error("the connection was lost");
+      async function* failing() {
+        yield* inBatches(countingKeys(2), [countingFloats(4)]);
+        throw lost;
+      }
+      await assert.rejects(writeEmbeddingFile(path, { dim: 2, keyType: "u64", rows: 4 }, failing()), lost);
+      await assert.rejects(exportTo(path, { rows: 4 }), { message: /3 of the 4 rows/ });
+      await assert.rejects(exportTo(path, { rows: 2 }), { message: /more than the 2 rows/ });
+      assert.equal(readdirSync(dirname(path)).length, files.length);
+      assert.deepEqual((await readTable(path)).keys, [...KEYS]);
+    });
+  });
+}
+
+describe("the keys beside a .npy export", () => {
+  const exportPair = async (table) => (await exportTo(join(newDirectory(), "items.npy"), table)).files;
+
+  it("are a plain array, with the key type in a comment", async () => {
+    const [, keysPath] = await exportPair({ keyType: "string" });
+    assert.match(keysPath, /items\.keys\.npy$/);
+    assert.match(readFileSync(keysPath, "latin1"), /'<u8'.*'shape': \(3,\), \} # .*keyType=string/);
+  });
+
+  it("must be there, and from the same export", async () => {
+    const [path, keysPath] = await exportPair();
+    const [, otherKeysPath] = await exportPair({ keys: countingKeys(3) });
+    copyFileSync(otherKeysPath, keysPath);
+    await assert.rejects(readTable(path), { code: "ERR_FILE_INVALID", message: /not from one export/ });
+    rmSync(keysPath);
+    await assert.rejects(readTable(path), { code: "ERR_FILE_ACCESS", message: /items\.keys\.npy.*--keys/ });
+  });
+
+  it("must be named once the values have been saved again", async () => {
+    const [path, keys] = await exportPair({ keyType: "string" });
+    writeFileSync(path, npy({ shape: [3, 2] }, countingFloats(6)));
+    await assert.rejects(readTable(path), { code: "ERR_INVALID_OPTION", message: /--keys/ });
+    assert.equal((await readTable(path, { keys })).keyType, "string");
+  });
+});
+
+it("writes through a symbolic link", async () => {
+  const target = fileWith("old");
+  const link = join(newDirectory(), "latest.safetensors");
+  symlinkSync(target, link);
+  await exportTo(link);
+  assert.ok(lstatSync(link).isSymbolicLink());
+  assert.deepEqual((await readTable(target)).keys, [...KEYS]);
+});
+
+it("refuses an unknown extension, a missing directory and a path that is not a file", async () => {
+  const directory = newDirectory();
+  await assert.rejects(exportTo(join(directory, "items.csv")), { code: "ERR_INVALID_OPTION" });
+  await assert.rejects(exportTo(join(directory, "absent/items.npy")), { code: "ERR_FILE_ACCESS" });
+  await assert.rejects(exportTo(directory, { options: { format: "npy" } }), {
+    message: /not a regular file/,
+  });
+});

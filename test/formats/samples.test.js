@@ -1,0 +1,52 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, it } from "node:test";
+import { hashKey } from "../../dist/protocol/hash-key.js";
+import { readTable } from "./helpers.js";
+
+const folder = process.env.ROWLANE_SAMPLES;
+const skip = folder ? false : "set ROWLANE_SAMPLES to the folder of third-party sample files";
+
+/** Rows of that folder's README: | `file` | from | format | rows x dim | oddities | key -> values; ... | */
+function describedSamples() {
+  const rows = readFileSync(join(folder, "README.md"), "utf8").matchAll(
+    /^\| `(.+?)` \|.*\| (\d+) x (\d+) \|.*\| (.+) \|$/gm,
+  );
+  return [...rows].map(([, name, rowCount, dim, expected]) => ({
+    name,
+    shape: [Number(rowCount), Number(dim)],
+    expected: [...expected.matchAll(/(?:`(.+?)`|row (\d+)) -> ([^;]+)/g)].map(([, word, row, values]) => ({
+      key: word === undefined ? BigInt(row) : hashKey(word),
+      values: values.split(" ").map(Number),
+    })),
+  }));
+}
+
+describe("files written by gensim, fastText, NumPy and model2vec", () => {
+  it("give the shapes and values that Python reads", { skip }, async (t) => {
+    const samples = describedSamples();
+    assert.ok(samples.length >= 16, "the README's table was not understood");
+    for (const { name, shape, expected } of samples) {
+      await t.test(name, async () => {
+        const table = await readTable(join(folder, name));
+        assert.deepEqual([table.keys.length, table.dim], shape);
+        assert.notEqual(expected.length, 0);
+        for (const { key, values } of expected) {
+          const start = table.keys.indexOf(key) * table.dim;
+          assert.deepEqual(table.values.slice(start, start + values.length), values.map(Math.fround));
+        }
+      });
+    }
+  });
+
+  it("are refused by name when they hold no embeddings", { skip }, async () => {
+    const kinds = {
+      "crime-and-punishment.bin": /fastText model.*\.vec/,
+      "ml-latest-small-ratings.csv": /CSV/,
+    };
+    for (const [name, message] of Object.entries(kinds)) {
+      await assert.rejects(readTable(join(folder, name)), { code: "ERR_FILE_FORMAT", message });
+    }
+  });
+});
