@@ -60,10 +60,14 @@ if (!existsSync(join(headers, "node_api.h"))) {
 mkdirSync(outDir, { recursive: true });
 
 const vectorKernels = process.arch === "x64" ? [join(outDir, "kernels-avx2.o")] : [];
-for (const object of vectorKernels) compile(["-mavx2", "-c", "-o", object, join(root, "native/core/kernels.c")]);
+for (const object of vectorKernels)
+  compile(["-mavx2", "-c", "-o", object, join(root, "native/core/kernels.c")]);
 buildAddon("core", vectorKernels);
 for (const object of vectorKernels) rmSync(object);
 
-const probe = spawnSync(compiler, ["-E", "-"], { input: "#include <infiniband/verbs.h>\n", stdio: ["pipe", "ignore", "ignore"] });
+const probe = spawnSync(compiler, ["-E", "-"], {
+  input: "#include <infiniband/verbs.h>\n",
+  stdio: ["pipe", "ignore", "ignore"],
+});
 if (probe.status === 0) buildAddon("verbs", ["-libverbs", "-ldl"]);
 else console.error("Built without RDMA: libibverbs's headers are missing (Debian: libibverbs-dev).");

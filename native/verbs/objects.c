@@ -120,6 +120,7 @@ static napi_value move_to_receiving(Call *call) {
   napi_value given = next_value(call);
   struct ibv_qp_attr attributes = {
       .qp_state = IBV_QPS_RTR,
+      .qp_access_flags = get_u32(call, given, "access"),
       .path_mtu = (enum ibv_mtu)get_u32(call, given, "mtuCode"),
       .dest_qp_num = get_u32(call, given, "peerNumber"),
       .rq_psn = get_u32(call, given, "packetSequence"),
@@ -135,7 +136,7 @@ static napi_value move_to_receiving(Call *call) {
   };
   const void *peer_gid = next_array(call, sizeof(union ibv_gid), 1);
   if (peer_gid) memcpy(&attributes.ah_attr.grh.dgid, peer_gid, sizeof(union ibv_gid));
-  int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+  int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_ACCESS_FLAGS;
   return modify(call, pair, &attributes, path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
 }
 

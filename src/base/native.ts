@@ -1,0 +1,116 @@
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { getSystemErrorName } from "node:util";
+import { messageOf, RowlaneError } from "./errors.js";
+
+declare const handleKind: unique symbol;
+/** A native object. It is freed by the addon's `close`, or else when it is collected. */
+export interface Handle<Kind extends string = string> {
+  readonly [handleKind]: Kind;
+}
+
+type Mapping = Handle<"mapping">;
+type Table = Handle<"table">;
+type Flag = 0 | 1;
+/** An array and a byte offset into it. */
+type At = [array: ArrayBufferView, byteOffset: number];
+type Keys = [table: Table, count: number, ...keys: At];
+/** Evenly spaced rows, taken in turn or as `picks` lists them. */
+type Rows = [...first: At, strideBytes: number, picks: Uint32Array | null];
+
+/** native/core. Failures throw an Error with an `errno`, unless a function returns -errno. */
+export interface CoreAddon {
+  readonly kernels: "avx2" | "portable";
+  close(handle: Handle): void;
+
+  createMapping(byteLength: number): Mapping;
+  mapPeerFile(fd: number, byteLength: number, writable: Flag): Mapping;
+  mappingFd(mapping: Mapping): number;
+  mappingView(mapping: Mapping, byteOffset: number, byteLength: number): ArrayBuffer;
+  discardMapping(mapping: Mapping): void;
+
+  duplicateFd(fd: number): number;
+  closeFd(fd: number): void;
+  send(fd: number, chunks: readonly Uint8Array[]): number;
+  receive(fd: number, byteLength: number, ...into: At): number;
+  sendToken(fd: number, token: number, attachedFd: number | null): number;
+  receiveToken(fd: number, tokenAndFd: Int32Array): number;
+  tryLock(fd: number): number;
+  yieldCpu(): void;
+  createWatcher(fd: number, keepsProcessAlive: Flag, onReady: (events: number) => void): Handle<"watcher">;
+  watchFor(watcher: Handle<"watcher">, events: number): void;
+
+  createTable(
+    dim: number,
+    optimizer: number,
+    init: number,
+    offset: number,
+    scale: number,
+    seed: BigUint64Array,
+  ): Table;
+  tableRows(table: Table): number;
+  tableBytesWith(table: Table, newRows: number): number;
+  tableReserve(table: Table, newRows: number): void;
+  tableGet(...args: [...Keys, zeros: Flag, flagsFound: Flag, ...out: At]): number;
+  tablePool(
+    ...args: [
+      ...Keys,
+      bags: Uint8Array,
+      weights: Uint8Array | null,
+      zeros: Flag,
+      bagCount: number,
+      ...sums: At,
+    ]
+  ): number;
+  tableCountMissing(...args: Keys): number;
+  tablePut(...args: [...Keys, columns: number, ...cells: At]): void;
+  tableUpdate(...args: [...Keys, ...gradients: At, hyperparameters: Float64Array]): void;
+  tableDelete(...args: Keys): void;
+  openSnapshot(table: Table, columns: number): Handle<"snapshot">;
+  readSnapshot(snapshot: Handle<"snapshot">, rows: number, out: Uint8Array): void;
+
+  routeKeys(
+    count: number,
+    keys: ArrayBufferView,
+    shards: number,
+    city: Flag,
+    order: Uint32Array,
+    ends: Uint32Array,
+  ): void;
+  groupKeys(count: number, keys: ArrayBufferView, groups: Uint32Array): number;
+  copyRows(...args: [count: number, rowBytes: number, ...to: Rows, ...from: Rows]): void;
+  addRows(
+    ...args: [count: number, rowBytes: number, ...to: Rows, ...from: Rows, weights: Float32Array | null]
+  ): void;
+  allFinite(count: number, ...floats: At): Flag;
+}
+
+export function addonPath(name: string): string {
+  const prebuilt = join(import.meta.dirname, "../../prebuilds", `${process.platform}-${process.arch}`);
+  return join(process.env.ROWLANE_ADDON_DIR || prebuilt, `${name}.node`);
+}
+
+export function loadAddon<Addon>(name: string): Addon {
+  try {
+    return createRequire(import.meta.url)(addonPath(name));
+  } catch (cause) {
+    const reason = messageOf(cause).split("\n")[0];
+    throw new RowlaneError("ERR_ADDON_UNAVAILABLE", `Cannot load the ${name} addon: ${reason}`, { cause });
+  }
+}
+
+let loadedCore: CoreAddon | undefined;
+
+export function core(): CoreAddon {
+  loadedCore ??= loadAddon<CoreAddon>("core");
+  return loadedCore;
+}
+
+/** The errno of an addon's exception, if it has one. */
+export function errnoOf(error: unknown): number | undefined {
+  return (error as { errno?: number } | undefined)?.errno;
+}
+
+export function errnoName(errno: number): string {
+  return getSystemErrorName(-Math.abs(errno));
+}

@@ -1,0 +1,24 @@
+/** What is sent: JSON, and arrays that arrive as bytes. */
+export interface OutgoingMessage {
+  meta?: unknown;
+  sections?: readonly ArrayBufferView[] | undefined;
+}
+
+/** `Meta` is the receiver's claim, not a check: a peer may send any JSON. */
+export interface Message<Meta = unknown> {
+  meta: Meta;
+  /** Each starts a buffer of its own, unless `into` chose one, so any typed array can view it. */
+  sections: Uint8Array[];
+}
+
+/** Chooses where sections land. A missing entry gets a fresh buffer; a given one must be long enough. */
+export type Placer<Meta = unknown> = (announced: {
+  meta: Meta;
+  lengths: number[];
+}) => readonly (ArrayBufferView | undefined)[] | undefined;
+
+/** What it returns answers a `call`. The sender is held back while many handlers are unfinished. */
+// biome-ignore lint/suspicious/noConfusingVoidType: a handler for `send` returns nothing.
+export type Handler<Meta = unknown> = (
+  message: Message<Meta>,
+) => OutgoingMessage | void | Promise<OutgoingMessage | void>;

@@ -1,0 +1,124 @@
+import { z } from "zod";
+import { GIB, MIB } from "../base/bytes.js";
+import { DEFAULT_TIMEOUT_MS } from "../base/deadline.js";
+import { type Logger, silentLogger } from "../base/logger.js";
+import { validate } from "../base/validate.js";
+
+/** Best first. */
+export const FABRIC_NAMES = ["shm", "rdma", "tcp"] as const;
+export type FabricName = (typeof FABRIC_NAMES)[number];
+
+export const MAX_QP_PER_TRANSFER = 64;
+export const MAX_MESSAGE_BYTES = 2 * GIB;
+
+const fabricList = z.array(z.enum(FABRIC_NAMES, 'expected "auto", "shm", "rdma" or "tcp"')).min(1);
+const transportSchema = z
+  .union([z.string(), z.array(z.string()).readonly()])
+  .transform((value) => {
+    if (value === "auto") return [...FABRIC_NAMES];
+    return typeof value === "string" ? value.split(",") : [...value];
+  })
+  .pipe(fabricList);
+
+const rdmaSchema = z.strictObject({
+  device: z.string().min(1).optional(),
+  port: z.int().min(1).max(255).optional(),
+  gidIndex: z.int().min(0).max(255).optional(),
+  /** The whole IP field: DSCP times four, plus ECN. Unset adopts the peer's. */
+  trafficClass: z.int().min(0).max(255).optional(),
+  serviceLevel: z.int().min(0).max(15).optional(),
+  qpPerTransfer: z.int().min(1).max(MAX_QP_PER_TRANSFER).optional(),
+  ece: z.boolean().optional(),
+  sendQueueDepth: z
+    .int()
+    .min(64)
+    .max(2 ** 24)
+    .optional(),
+  completionQueueDepth: z
+    .int()
+    .min(256)
+    .max(2 ** 24)
+    .optional(),
+});
+export type RdmaOptions = z.input<typeof rdmaSchema>;
+
+const isLogger = (value: unknown): boolean =>
+  Object.keys(silentLogger).every(
+    (level) => typeof (value as Record<string, unknown>)?.[level] === "function",
+  );
+export const loggerSchema = z.custom<Logger>(isLogger, "expected debug, info, warn and error methods");
+export const functionSchema = <Type>(): z.ZodType<Type, Type> =>
+  z.custom<Type>((value) => typeof value === "function", "expected a function");
+
+/** What both ends of a connection can set. */
+export const transportOptionsSchema = z.strictObject({
+  transport: transportSchema.optional(),
+  token: z.string().min(1).optional(),
+  rdma: rdmaSchema.optional(),
+  timeoutMs: z.number().min(0).optional(),
+  spinUs: z.int().min(0).max(1_000_000).optional(),
+  checksums: z.boolean().optional(),
+  maxMessageBytes: z.int().min(1).max(MAX_MESSAGE_BYTES).optional(),
+  poolBytes: z.int().min(0).max(MAX_MESSAGE_BYTES).optional(),
+  logger: loggerSchema.optional(),
+});
+export type TransportOptions = z.input<typeof transportOptionsSchema>;
+
+export interface RdmaSettings extends RdmaOptions {
+  qpPerTransfer: number;
+  ece: boolean;
+  sendQueueDepth: number;
+}
+
+export interface TransportSettings {
+  transports: readonly FabricName[];
+  token: string | undefined;
+  rdma: RdmaSettings;
+  timeoutMs: number;
+  spinUs: number;
+  checksums: boolean;
+  maxMessageBytes: number;
+  poolBytes: number;
+  logger: Logger;
+}
+
+function fromEnvironment<Value>(name: string, schema: z.ZodType<Value>): Value | undefined {
+  const variable = `ROWLANE_${name}`;
+  const text = process.env[variable];
+  return text ? validate(schema, text, "ERR_INVALID_OPTION", variable) : undefined;
+}
+
+function numberFromEnvironment(name: string, schema: z.ZodOptional<z.ZodNumber>): number | undefined {
+  const digits = z.string().regex(/^(\d+|0x[\da-f]+)$/i, "expected a whole number");
+  return fromEnvironment(name, digits.transform(Number).pipe(schema.unwrap()));
+}
+
+function resolveRdma(given: RdmaOptions): RdmaSettings {
+  const { shape } = rdmaSchema;
+  return {
+    device: given.device ?? fromEnvironment("DEVICE", z.string()),
+    port: given.port ?? numberFromEnvironment("DEVICE_PORT", shape.port),
+    gidIndex: given.gidIndex ?? numberFromEnvironment("GID_INDEX", shape.gidIndex),
+    trafficClass: given.trafficClass ?? numberFromEnvironment("TRAFFIC_CLASS", shape.trafficClass),
+    serviceLevel: given.serviceLevel ?? numberFromEnvironment("SERVICE_LEVEL", shape.serviceLevel),
+    qpPerTransfer: given.qpPerTransfer ?? numberFromEnvironment("QP_PER_TRANSFER", shape.qpPerTransfer) ?? 4,
+    ece: given.ece ?? fromEnvironment("ECE", z.stringbool()) ?? !fromEnvironment("NO_ECE", z.stringbool()),
+    sendQueueDepth: given.sendQueueDepth ?? 128,
+    completionQueueDepth: given.completionQueueDepth,
+  };
+}
+
+/** Each setting comes from its option, else from ROWLANE_<NAME>, else from its default. */
+export function resolveSettings(given: z.output<typeof transportOptionsSchema>): TransportSettings {
+  return {
+    transports: given.transport ?? fromEnvironment("TRANSPORT", transportSchema) ?? FABRIC_NAMES,
+    token: given.token ?? fromEnvironment("TOKEN", z.string()),
+    rdma: resolveRdma(given.rdma ?? {}),
+    timeoutMs: given.timeoutMs ?? DEFAULT_TIMEOUT_MS,
+    spinUs: given.spinUs ?? numberFromEnvironment("SPIN_US", transportOptionsSchema.shape.spinUs) ?? 50,
+    checksums: given.checksums ?? true,
+    maxMessageBytes: given.maxMessageBytes ?? GIB,
+    poolBytes: given.poolBytes ?? 64 * MIB,
+    logger: given.logger ?? silentLogger,
+  };
+}

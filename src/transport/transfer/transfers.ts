@@ -1,0 +1,181 @@
+import { KIB } from "../../base/bytes.js";
+import { RowlaneError } from "../../base/errors.js";
+import { Queue } from "../../base/queue.js";
+import {
+  type Batch,
+  type Fabric,
+  MAX_BATCH_PIECES,
+  type Piece,
+  type RemoteMemory,
+  revokedError,
+} from "../fabrics/fabric.js";
+import type { LocalMemory } from "../memory/local-memory.js";
+
+/** Below this, a second lane costs more than it gains. */
+const MIN_STRIPE_BYTES = 32 * KIB;
+/** A lane's window: enough to keep it busy, and little for a slot request to queue behind. */
+const FULL_BATCHES_PER_LANE = 2;
+const BATCHES_PER_LANE = 16;
+/** Longer than a queue pair takes to run out of retries. */
+const DRAIN_GRACE_MS = 1000;
+
+export interface TransferRequest {
+  operation: "read" | "write";
+  local: LocalMemory;
+  remote: RemoteMemory;
+  /** Used up as the transfer proceeds. */
+  pieces: Piece[];
+  /** Called once, when nothing touches the local memory any more. */
+  done(error?: RowlaneError): void;
+}
+
+interface Transfer extends TransferRequest {
+  stripeBytes: number;
+  nextPiece: number;
+  posted: Set<Batch>;
+  error: RowlaneError | undefined;
+  grace: NodeJS.Timeout | undefined;
+}
+
+/** Cuts transfers into batches and deals them to the least loaded lane, as fast as the lanes drain. */
+export class Transfers {
+  readonly bytes = { read: 0, write: 0 };
+  readonly #fabric: Fabric;
+  readonly #onStuck: (error: RowlaneError) => void;
+  readonly #lanes: { batches: number; bytes: number }[];
+  readonly #waiting = new Queue<Transfer>();
+  readonly #unfinished = new Set<Transfer>();
+
+  /** `onStuck` must close the fabric: it is the only way to take memory back from a stalled device. */
+  constructor(fabric: Fabric, onStuck: (error: RowlaneError) => void) {
+    this.#fabric = fabric;
+    this.#onStuck = onStuck;
+    this.#lanes = Array.from({ length: fabric.lanes }, () => ({ batches: 0, bytes: 0 }));
+  }
+
+  get isBusy(): boolean {
+    return this.#unfinished.size > 0;
+  }
+
+  /** Returns a function that cancels it. */
+  start({ operation, local, remote, pieces, done }: TransferRequest): (reason: RowlaneError) => void {
+    const totalBytes = pieces.reduce((sum, piece) => sum + piece.byteLength, 0);
+    const shareBytes = Math.max(MIN_STRIPE_BYTES, Math.ceil(totalBytes / this.#lanes.length));
+    const stripeBytes = Math.min(shareBytes, this.#fabric.batchBytes);
+    const transfer: Transfer = {
+      operation,
+      local,
+      remote,
+      pieces,
+      done,
+      stripeBytes,
+      nextPiece: 0,
+      posted: new Set(),
+      error: undefined,
+      grace: undefined,
+    };
+    local.region?.hold();
+    this.#unfinished.add(transfer);
+    this.#waiting.push(transfer);
+    this.#dispatch();
+    return (reason) => this.#cancel(transfer, reason);
+  }
+
+  /** The fabric has closed. */
+  failAll(error: RowlaneError): void {
+    this.#waiting.drain();
+    for (const transfer of this.#unfinished) {
+      transfer.error ??= error;
+      transfer.posted.clear();
+      this.#finishIfIdle(transfer);
+    }
+  }
+
+  #dispatch(): void {
+    for (let transfer = this.#waiting.peek(); transfer; transfer = this.#waiting.peek()) {
+      if (transfer.error || transfer.nextPiece === transfer.pieces.length) {
+        this.#waiting.shift();
+        this.#finishIfIdle(transfer);
+      } else if (!transfer.remote.isAttached) {
+        transfer.error = revokedError();
+      } else {
+        const lane = this.#laneWithRoom();
+        if (lane < 0) return;
+        this.#post(lane, transfer);
+      }
+    }
+  }
+
+  #laneWithRoom(): number {
+    let best = -1;
+    let leastBytes = FULL_BATCHES_PER_LANE * this.#fabric.batchBytes;
+    this.#lanes.forEach(({ batches, bytes }, lane) => {
+      if (batches >= BATCHES_PER_LANE || bytes >= leastBytes) return;
+      best = lane;
+      leastBytes = bytes;
+    });
+    return best;
+  }
+
+  #post(lane: number, transfer: Transfer): void {
+    const pieces = cutStripe(transfer);
+    const byteLength = pieces.reduce((sum, piece) => sum + piece.byteLength, 0);
+    const load = this.#lanes[lane] as { batches: number; bytes: number };
+    const { operation, local, remote } = transfer;
+    const done = (error?: RowlaneError): void => {
+      load.batches--;
+      load.bytes -= byteLength;
+      if (!error && !batch.isAbandoned) this.bytes[operation] += byteLength;
+      transfer.error ??= error;
+      transfer.posted.delete(batch);
+      this.#finishIfIdle(transfer);
+      this.#dispatch();
+    };
+    const batch: Batch = { operation, local, remote, pieces, byteLength, isAbandoned: false, done };
+    load.batches++;
+    load.bytes += byteLength;
+    transfer.posted.add(batch);
+    this.#fabric.post(lane, batch);
+  }
+
+  #cancel(transfer: Transfer, reason: RowlaneError): void {
+    if (!this.#unfinished.has(transfer)) return;
+    transfer.error ??= reason;
+    for (const batch of transfer.posted) {
+      batch.isAbandoned = true;
+      if (this.#fabric.abandon(batch)) transfer.posted.delete(batch);
+    }
+    if (transfer.posted.size > 0) {
+      const stuck = new RowlaneError(
+        "ERR_RDMA_LINK",
+        "A cancelled transfer did not drain from its queue pair",
+      );
+      transfer.grace ??= setTimeout(() => this.#onStuck(stuck), DRAIN_GRACE_MS);
+    }
+    this.#finishIfIdle(transfer);
+  }
+
+  #finishIfIdle(transfer: Transfer): void {
+    const hasMore = !transfer.error && transfer.nextPiece < transfer.pieces.length;
+    if (hasMore || transfer.posted.size > 0 || !this.#unfinished.delete(transfer)) return;
+    clearTimeout(transfer.grace);
+    transfer.local.region?.letGo();
+    transfer.done(transfer.error);
+  }
+}
+
+function cutStripe(transfer: Transfer): Piece[] {
+  const stripe: Piece[] = [];
+  let roomBytes = transfer.stripeBytes;
+  for (let piece = transfer.pieces[transfer.nextPiece]; piece; piece = transfer.pieces[transfer.nextPiece]) {
+    if (roomBytes === 0 || stripe.length === MAX_BATCH_PIECES) break;
+    const byteLength = Math.min(piece.byteLength, roomBytes);
+    stripe.push({ localOffset: piece.localOffset, remoteOffset: piece.remoteOffset, byteLength });
+    roomBytes -= byteLength;
+    piece.localOffset += byteLength;
+    piece.remoteOffset += byteLength;
+    piece.byteLength -= byteLength;
+    if (piece.byteLength === 0) transfer.nextPiece++;
+  }
+  return stripe;
+}
