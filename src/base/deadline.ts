@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { performance } from "node:perf_hooks";
 import { quote, RowlaneError } from "./errors.js";
 
@@ -42,6 +43,8 @@ export class Deadline {
   static #newest: Deadline | undefined;
   static #timer: NodeJS.Timeout | undefined;
   static #timerAtMs = Number.POSITIVE_INFINITY;
+  /** One listener serves all of a signal's calls: Node.js prints a warning at the eleventh. */
+  static readonly #watchedSignals = new WeakSet<AbortSignal>();
 
   readonly #what: string;
   readonly #timeoutMs: number;
@@ -59,7 +62,7 @@ export class Deadline {
     this.#expiresAtMs = timeoutMs === 0 ? Number.POSITIVE_INFINITY : performance.now() + timeoutMs;
     this.#signal = signal;
     this.#owner = owner;
-    signal?.addEventListener("abort", this);
+    if (signal && !Deadline.#watchedSignals.has(signal)) Deadline.#watch(signal);
     this.#older = Deadline.#newest;
     if (this.#older) this.#older.#newer = this;
     Deadline.#newest = this;
@@ -69,17 +72,11 @@ export class Deadline {
   end(): void {
     if (!this.#owner) return;
     this.#owner = undefined;
-    this.#signal?.removeEventListener("abort", this);
     if (this.#older) this.#older.#newer = this.#newer;
     if (this.#newer) this.#newer.#older = this.#older;
     else Deadline.#newest = this.#older;
     this.#newer = undefined;
     this.#older = undefined;
-  }
-
-  /** The signal's listener. */
-  handleEvent(): void {
-    if (this.#signal) this.#expire(abortError(this.#what, this.#signal));
   }
 
   #expire(error: RowlaneError): void {
@@ -96,21 +93,35 @@ export class Deadline {
     Deadline.#timer = setTimeout(Deadline.#expireOverdue, Math.max(delayMs, 1)).unref();
   }
 
+  /** Oldest first. */
+  static #all(): Deadline[] {
+    const all: Deadline[] = [];
+    for (let deadline = Deadline.#newest; deadline; deadline = deadline.#older) all.push(deadline);
+    return all.reverse();
+  }
+
+  static #watch(signal: AbortSignal): void {
+    Deadline.#watchedSignals.add(signal);
+    signal.addEventListener("abort", () => {
+      for (const deadline of Deadline.#all()) {
+        if (deadline.#signal === signal) deadline.#expire(abortError(deadline.#what, signal));
+      }
+    });
+  }
+
   static #expireOverdue(): void {
     const nowMs = performance.now();
-    const overdue: Deadline[] = [];
-    let nextMs = Number.POSITIVE_INFINITY;
-    for (let deadline = Deadline.#newest; deadline; deadline = deadline.#older) {
-      if (deadline.#expiresAtMs <= nowMs) overdue.push(deadline);
-      else nextMs = Math.min(nextMs, deadline.#expiresAtMs);
-    }
     Deadline.#timerAtMs = Number.POSITIVE_INFINITY;
-    if (Number.isFinite(nextMs)) Deadline.#setTimer(nextMs);
-    for (const deadline of overdue.reverse()) {
-      deadline.#expire(
-        new RowlaneError("ERR_TIMEOUT", `${deadline.#what} timed out after ${deadline.#timeoutMs} ms`),
-      );
+    let nextMs = Number.POSITIVE_INFINITY;
+    for (const deadline of Deadline.#all()) {
+      if (deadline.#expiresAtMs > nowMs) {
+        nextMs = Math.min(nextMs, deadline.#expiresAtMs);
+        continue;
+      }
+      const problem = `${deadline.#what} timed out after ${deadline.#timeoutMs} ms`;
+      deadline.#expire(new RowlaneError("ERR_TIMEOUT", problem));
     }
+    if (nextMs < Deadline.#timerAtMs) Deadline.#setTimer(nextMs);
   }
 }
 
@@ -121,6 +132,7 @@ export async function withDeadline<Result>(
   steps: (signal: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
   const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
   const deadline = new Deadline(what, timeoutMs, signal, { expire: (error) => controller.abort(error) });
   try {
     return await steps(controller.signal);

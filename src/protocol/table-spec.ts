@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import { quote, RowlaneError } from "../base/errors.js";
 import { validate } from "../base/validate.js";
 import { hashKey } from "./hash-key.js";
 
@@ -78,15 +79,30 @@ export function resolveTableSpec(name: string, options: TableOptions): TableSpec
   return { ...spec, init: { ...spec.init, seed: spec.init.seed ?? hashKey(name).toString() } };
 }
 
-/** Says how `wanted` differs from `existing`, if in more than its learning rate. */
-export function describeSpecDifference(existing: TableSpec, wanted: TableSpec): string | undefined {
-  const comparable = { ...wanted, optimizer: { ...wanted.optimizer } };
-  comparable.optimizer.learningRate = existing.optimizer.learningRate;
-  for (const field of ["dim", "dtype", "keyType", "init", "optimizer"] as const) {
-    const [has, asked] = [JSON.stringify(existing[field]), JSON.stringify(comparable[field])];
+function describeDifference(
+  existing: TableSpec,
+  wanted: TableSpec,
+  fields: readonly (keyof TableSpec)[],
+): string | undefined {
+  for (const field of fields) {
+    const [has, asked] = [JSON.stringify(existing[field]), JSON.stringify(wanted[field])];
     if (!isDeepStrictEqual(JSON.parse(has), JSON.parse(asked))) return `has ${field} ${has}, not ${asked}`;
   }
   return undefined;
+}
+
+/** Says how the tables differ in what a caller's arrays depend on. */
+export function describeShapeDifference(existing: TableSpec, wanted: TableSpec): string | undefined {
+  return describeDifference(existing, wanted, ["dim", "dtype", "keyType"]);
+}
+
+/** Only the learning rate may differ. */
+export function checkSameSpec(name: string, existing: TableSpec, wanted: TableSpec): void {
+  const optimizer = { ...wanted.optimizer, learningRate: existing.optimizer.learningRate };
+  const difference =
+    describeShapeDifference(existing, wanted) ??
+    describeDifference(existing, { ...wanted, optimizer }, ["init", "optimizer"]);
+  if (difference) throw new RowlaneError("ERR_TABLE_MISMATCH", `Table ${quote(name)} ${difference}`);
 }
 
 /** One array that a table keeps for every row. Each element takes four bytes. */
@@ -121,4 +137,9 @@ export function columnsOf({ dim, optimizer }: TableSpec): Column[] {
 export interface ColumnBatch {
   keys: BigUint64Array;
   columns: Uint8Array[];
+}
+
+/** A key and its cells. */
+export function rowBytesOf(columns: readonly Column[]): number {
+  return columns.reduce((sum, { width }) => sum + width * FLOAT_BYTES, KEY_BYTES);
 }

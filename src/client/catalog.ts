@@ -1,0 +1,184 @@
+// Tables across shards. Shard 0 decides: a table is created and published there first, and dropped there last.
+import { randomInt } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { quote, RowlaneError } from "../base/errors.js";
+import { readU64, writeU64 } from "../base/layout.js";
+import type { ListedTable } from "../protocol/control.js";
+import { OP } from "../protocol/ops.js";
+import { initTableLayout } from "../protocol/payloads.js";
+import { checkSameSpec, MAX_TABLE_ID, type TableSpec } from "../protocol/table-spec.js";
+import type { Descriptor } from "../transport/slots/records.js";
+import type { SlotMemory } from "../transport/slots/wire.js";
+import { Call, type Chunk, NO_ROWS } from "./call.js";
+import type { Cluster } from "./cluster.js";
+import type { ShardLink } from "./shard-link.js";
+
+/** Shards disagree for a moment whenever another client is changing a table. */
+const SETTLING_PAUSES_MS = [1, 5, 25, 100, 400];
+const TABLE_ID_BYTES = 8;
+
+export type ResolvedTable = Omit<ListedTable, "stage">;
+
+export function randomTableId(): number {
+  return randomInt(1, MAX_TABLE_ID);
+}
+
+export function notFound(name: string): RowlaneError {
+  return new RowlaneError("ERR_TABLE_NOT_FOUND", `There is no table ${quote(name)}`);
+}
+
+/** Resolves with the id that the shard has for the name. */
+class InitTableCall extends Call<number> {
+  readonly isWrite = false; // It can be repeated as it is, and needs no write number.
+  readonly #link: ShardLink;
+  readonly #table: Pick<ListedTable, "id" | "name" | "spec">;
+  #id = 0;
+
+  constructor(cluster: Cluster, link: ShardLink, table: Pick<ListedTable, "id" | "name" | "spec">) {
+    super(cluster);
+    this.#link = link;
+    this.#table = table;
+  }
+
+  protected plan(): void {
+    this.addChunk(this.#link, NO_ROWS);
+  }
+
+  build(_chunk: Chunk, descriptor: Descriptor, { view, bytes }: SlotMemory, at: number): void {
+    const { id, name, spec } = this.#table;
+    const { offsets, sizeBytes } = initTableLayout;
+    writeU64(view, at + offsets.numEmbeddings, 0);
+    writeU64(view, at + offsets.embeddingDim, spec.dim);
+    writeU64(view, at + offsets.tableId, id);
+    const { written } = new TextEncoder().encodeInto(JSON.stringify(spec), bytes.subarray(at + sizeBytes));
+    descriptor.op = OP.initTable;
+    descriptor.tableId = 0;
+    descriptor.tableName = name;
+    descriptor.embeddingDim = spec.dim;
+    descriptor.payloadBytes = sizeBytes + written;
+    descriptor.responseBytes = TABLE_ID_BYTES;
+  }
+
+  accept(_chunk: Chunk, { view }: SlotMemory, at: number): void {
+    this.#id = readU64(view, at);
+  }
+
+  protected result(): number {
+    return this.#id;
+  }
+}
+
+/** For each shard, its tables, hidden ones included. */
+async function listAll(
+  cluster: Cluster,
+  name: string | undefined,
+  signal: AbortSignal,
+): Promise<ListedTable[][]> {
+  const replies = await Promise.all(cluster.links.map((link) => link.call("list", { name }, signal)));
+  return replies.map(({ tables }) => tables);
+}
+
+function liveIn(tables: readonly ListedTable[] | undefined, name: string): ListedTable | undefined {
+  return tables?.find((table) => table.name === name && table.stage === "live");
+}
+
+/** The table, if every shard has it. Completes a publish that stopped after shard 0. */
+async function assemble(
+  cluster: Cluster,
+  name: string,
+  lists: ListedTable[][],
+  signal: AbortSignal,
+): Promise<ResolvedTable | undefined> {
+  const leading = liveIn(lists[0], name);
+  const parts = lists.flatMap((tables) => tables.find(({ id }) => id === leading?.id) ?? []);
+  if (!leading || parts.length < lists.length) return undefined;
+  const lagging = cluster.links.filter(({ shard }) => parts[shard]?.stage === "sealed");
+  // If that fails, as on a full disk, the sealed part is served all the same.
+  await Promise.allSettled(
+    lagging.map((link) => link.call("publish", { tables: [leading.id], ifExists: "replace" }, signal)),
+  );
+  const total = (figure: "rows" | "bytes"): number => parts.reduce((sum, part) => sum + part[figure], 0);
+  return { id: leading.id, name, spec: leading.spec, rows: total("rows"), bytes: total("bytes") };
+}
+
+function partlyMissing(name: string, lists: ListedTable[][]): RowlaneError {
+  const fullest = lists.flatMap((tables) => liveIn(tables, name) ?? []).sort((a, b) => b.rows - a.rows)[0];
+  const lacking = lists.flatMap((tables, shard) =>
+    tables.some(({ id }) => id === fullest?.id) ? [] : shard,
+  );
+  return new RowlaneError(
+    "ERR_SHARD_DATA_LOST",
+    `Table ${quote(name)} is missing on shard ${lacking.join(", ")}, which lost its data or was part of an interrupted drop`,
+    {
+      remedy:
+        'Restart that shard on its own data directory; or load or import the table with ifExists "replace"; or drop it.',
+    },
+  );
+}
+
+/** Undefined if no shard has rows under that name and not all have the table. */
+export async function lookUpTable(
+  cluster: Cluster,
+  name: string,
+  signal: AbortSignal,
+): Promise<ResolvedTable | undefined> {
+  for (let attempt = 0; ; attempt++) {
+    const lists = await listAll(cluster, name, signal);
+    const table = await assemble(cluster, name, lists, signal);
+    if (table || lists.every((tables) => !liveIn(tables, name)?.rows)) return table;
+    const pauseMs = SETTLING_PAUSES_MS[attempt];
+    if (pauseMs === undefined) throw partlyMissing(name, lists);
+    await sleep(pauseMs, undefined, { signal });
+  }
+}
+
+export async function findTable(cluster: Cluster, name: string, signal: AbortSignal): Promise<ResolvedTable> {
+  const table = await lookUpTable(cluster, name, signal);
+  if (!table) throw notFound(name);
+  return table;
+}
+
+/** By name. */
+export async function listTables(cluster: Cluster, signal: AbortSignal): Promise<ResolvedTable[]> {
+  const lists = await listAll(cluster, undefined, signal);
+  const names = new Set(lists.flat().flatMap(({ name, stage }) => (stage === "live" ? name : [])));
+  const tables: ResolvedTable[] = [];
+  for (const name of [...names].sort()) {
+    const table =
+      (await assemble(cluster, name, lists, signal)) ?? (await lookUpTable(cluster, name, signal));
+    if (table) tables.push(table);
+  }
+  return tables;
+}
+
+/** Resolves with the table's id. */
+export async function createTable(
+  cluster: Cluster,
+  name: string,
+  spec: TableSpec,
+  signal: AbortSignal,
+): Promise<number> {
+  const existing = await lookUpTable(cluster, name, signal);
+  if (existing) checkSameSpec(name, existing.spec, spec);
+  if (existing?.spec.optimizer.learningRate === spec.optimizer.learningRate) return existing.id;
+  const init = (link: ShardLink, id: number): Promise<number> =>
+    new InitTableCall(cluster, link, { id, name, spec }).run("Creating the table", { signal, timeoutMs: 0 });
+  const id = await init(cluster.leader, randomTableId());
+  const followers = cluster.links.slice(1).map(async (link) => {
+    if ((await init(link, id)) === id) return;
+    // Another table has the name there: one that an import is replacing, or one that shard 0 has lost.
+    const lists = await listAll(cluster, name, signal);
+    if (!(await assemble(cluster, name, lists, signal))) throw partlyMissing(name, lists);
+  });
+  await Promise.all(followers);
+  return id;
+}
+
+export async function dropTable(cluster: Cluster, name: string, signal: AbortSignal): Promise<void> {
+  const lists = await listAll(cluster, name, signal);
+  if (!lists.some((tables) => liveIn(tables, name))) throw notFound(name);
+  const drop = (link: ShardLink): Promise<unknown> =>
+    link.call("drop", { tables: (lists[link.shard] ?? []).map(({ id }) => id) }, signal);
+  await Promise.all(cluster.links.slice(1).map(drop));
+  await drop(cluster.leader);
+}

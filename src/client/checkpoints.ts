@@ -1,0 +1,100 @@
+import { z } from "zod";
+import { toRowlaneError } from "../base/errors.js";
+import { validate } from "../base/validate.js";
+import { openCheckpoint } from "../formats/checkpoint-reader.js";
+import { CheckpointWriter } from "../formats/checkpoint-writer.js";
+import { ifExistsSchema } from "../protocol/control.js";
+import { checkSameSpec } from "../protocol/table-spec.js";
+import { functionSchema } from "../transport/settings.js";
+import { listTables } from "./catalog.js";
+import { allFinished, type Cluster } from "./cluster.js";
+import { jobOptionsShape } from "./files.js";
+import { Frozen } from "./frozen.js";
+import { checkSameShape, Staging } from "./staging.js";
+
+const saveOptionsSchema = z.strictObject({
+  ...jobOptionsShape,
+  /** Any JSON, handed back by `loadCheckpoint`. */
+  metadata: z.unknown().optional(),
+  /** Called once every shard is fixed, from when training may go on. */
+  onFrozen: functionSchema<() => unknown>().optional(),
+});
+export type SaveCheckpointOptions = z.input<typeof saveOptionsSchema>;
+
+const loadOptionsSchema = z.strictObject({ ...jobOptionsShape, ifExists: ifExistsSchema.default("error") });
+export type LoadCheckpointOptions = z.input<typeof loadOptionsSchema>;
+
+export interface CheckpointSummary {
+  metadata: unknown;
+  /** Each run's last committed step; its id is in decimal. */
+  runs: { runId: string; step: number }[];
+  tables: { name: string; rows: number }[];
+}
+
+/** A copy, since the caller may change its own once training goes on. */
+function asJson(metadata: unknown): unknown {
+  try {
+    return metadata === undefined ? undefined : JSON.parse(JSON.stringify(metadata));
+  } catch (error) {
+    throw toRowlaneError(error, "ERR_INVALID_OPTION", "metadata must be JSON");
+  }
+}
+
+export async function saveCheckpoint(
+  cluster: Cluster,
+  directory: string,
+  options: SaveCheckpointOptions,
+): Promise<CheckpointSummary> {
+  const { signal, timeoutMs, onFrozen, ...given } = validate(
+    saveOptionsSchema,
+    options,
+    "ERR_INVALID_OPTION",
+    "checkpoint options",
+  );
+  const metadata = asJson(given.metadata);
+  const writer = await CheckpointWriter.create(directory);
+  const frozen = new Frozen(cluster, true, { signal, timeoutMs });
+  try {
+    await frozen.freeze((limit) => listTables(cluster, limit));
+    await onFrozen?.();
+    const { tables, runs } = frozen;
+    for (const [index, table] of tables.entries()) {
+      await allFinished(
+        cluster.links.map((link) =>
+          writer.writePart(table, link.shard, frozen.rowsOn(link, index), frozen.batchesOn(link, index)),
+        ),
+      );
+    }
+    await writer.publish({ runs, metadata });
+    return {
+      metadata,
+      runs,
+      tables: tables.map(({ name }, index) => ({ name, rows: frozen.rowsOf(index) })),
+    };
+  } finally {
+    await Promise.all([frozen.thaw(), writer.discard()]);
+  }
+}
+
+export function loadCheckpoint(
+  cluster: Cluster,
+  directory: string,
+  options: LoadCheckpointOptions,
+): Promise<CheckpointSummary> {
+  const { ifExists, ...waiting } = validate(
+    loadOptionsSchema,
+    options,
+    "ERR_INVALID_OPTION",
+    "checkpoint options",
+  );
+  return Staging.run(cluster, ifExists, waiting, async (staging) => {
+    const { metadata, runs, tables } = await openCheckpoint(directory);
+    for (const { name, spec } of tables) {
+      const existing = await staging.existing(name);
+      checkSameShape(existing, spec);
+      if (existing && ifExists === "merge") checkSameSpec(name, existing.spec, spec);
+    }
+    for (const table of tables) await staging.add(table.name, table.spec, table.batches());
+    return { metadata, runs, tables: tables.map(({ name, rows }) => ({ name, rows })) };
+  });
+}

@@ -1,0 +1,146 @@
+import { z } from "zod";
+import { optionChecker, type WaitOptions } from "../base/deadline.js";
+import { validate } from "../base/validate.js";
+import {
+  resolveTableSpec,
+  type TableOptions,
+  type TableSpec,
+  tableNameSchema,
+} from "../protocol/table-spec.js";
+import { Binding } from "./binding.js";
+import { createTable, dropTable, findTable, listTables } from "./catalog.js";
+import type { ChannelInfo } from "./channel.js";
+import {
+  type CheckpointSummary,
+  type LoadCheckpointOptions,
+  loadCheckpoint,
+  type SaveCheckpointOptions,
+  saveCheckpoint,
+} from "./checkpoints.js";
+import type { Cluster } from "./cluster.js";
+import {
+  type ExportOptions,
+  exportFile,
+  type ImportOptions,
+  type ImportResult,
+  importFile,
+} from "./files.js";
+import { Run, type RunOptions } from "./run.js";
+import { Table } from "./table.js";
+
+export interface TableInfo extends TableSpec {
+  name: string;
+  rows: number;
+  bytes: number;
+}
+
+/** A shard's connection, or while `connected` is false its last one. */
+export interface ShardConnection extends ChannelInfo {
+  shard: number;
+  connected: boolean;
+}
+
+const checkWaiting = optionChecker("This call");
+const pathSchema = z.string().min(1);
+
+function checkName(name: string): string {
+  return validate(tableNameSchema, name, "ERR_INVALID_ARGUMENT", "table name");
+}
+
+function checkPath(path: string): string {
+  return validate(pathSchema, path, "ERR_INVALID_ARGUMENT", "path");
+}
+
+/** Tables on a cluster, or within this process. */
+export class Client implements AsyncDisposable {
+  readonly #cluster: Cluster;
+
+  constructor(cluster: Cluster) {
+    this.#cluster = cluster;
+  }
+
+  get connections(): ShardConnection[] {
+    return this.#cluster.links.map(({ shard, info, address, isConnected }) => ({
+      shard,
+      ...info,
+      address,
+      connected: isConnected,
+    }));
+  }
+
+  /** Succeeds if the table exists with these settings. Only the learning rate may differ, and it becomes the table's. */
+  async createTable(name: string, options: TableOptions & WaitOptions): Promise<Table> {
+    const { signal, timeoutMs, ...settings } = options ?? {};
+    const spec = resolveTableSpec(checkName(name), settings);
+    const id = await this.#within("Creating the table", { signal, timeoutMs }, (limit) =>
+      createTable(this.#cluster, name, spec, limit),
+    );
+    return new Table(new Binding(this.#cluster, { id, name, spec }));
+  }
+
+  async table(name: string, options: WaitOptions = {}): Promise<Table> {
+    checkName(name);
+    const found = await this.#within("Looking up the table", options, (signal) =>
+      findTable(this.#cluster, name, signal),
+    );
+    return new Table(new Binding(this.#cluster, found));
+  }
+
+  /** In order of name. */
+  async tables(options: WaitOptions = {}): Promise<TableInfo[]> {
+    const tables = await this.#within("Listing tables", options, (signal) =>
+      listTables(this.#cluster, signal),
+    );
+    return tables.map(({ name, spec, rows, bytes }) => ({ name, ...spec, rows, bytes }));
+  }
+
+  async dropTable(name: string, options: WaitOptions = {}): Promise<void> {
+    checkName(name);
+    await this.#within("Dropping the table", options, (signal) => dropTable(this.#cluster, name, signal));
+  }
+
+  run(options: RunOptions): Run {
+    return new Run(this.#cluster, options);
+  }
+
+  /** Reads a file on this host into a hidden table, which takes the name only once it is whole. */
+  async importFile(name: string, path: string, options: ImportOptions = {}): Promise<ImportResult> {
+    return importFile(this.#cluster, checkName(name), checkPath(path), options);
+  }
+
+  async exportFile(
+    name: string,
+    path: string,
+    options: ExportOptions = {},
+  ): Promise<{ rows: number; files: string[] }> {
+    return exportFile(this.#cluster, checkName(name), checkPath(path), options);
+  }
+
+  /** Copies every table, with its optimizer state, to a directory on this host. */
+  async saveCheckpoint(directory: string, options: SaveCheckpointOptions = {}): Promise<CheckpointSummary> {
+    return saveCheckpoint(this.#cluster, checkPath(directory), options);
+  }
+
+  /** Fills a cluster of any shard count. */
+  async loadCheckpoint(directory: string, options: LoadCheckpointOptions = {}): Promise<CheckpointSummary> {
+    return loadCheckpoint(this.#cluster, checkPath(directory), options);
+  }
+
+  /** Gives calls in flight two seconds to finish, then fails them. */
+  close(): Promise<void> {
+    return this.#cluster.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #within<Result>(
+    what: string,
+    options: WaitOptions,
+    steps: (signal: AbortSignal) => Promise<Result>,
+  ): Promise<Result> {
+    checkWaiting(options);
+    return this.#cluster.within(what, options, steps);
+  }
+}

@@ -1,0 +1,56 @@
+import { z } from "zod";
+import { DEFAULT_ADDRESS } from "../base/address.js";
+import { withDeadline } from "../base/deadline.js";
+import { validate } from "../base/validate.js";
+import { watchCluster } from "../cluster/etcd-map.js";
+import { dialOptionsSchema, openConnection } from "../transport/dial.js";
+import { resolveSettings } from "../transport/settings.js";
+import { slotOptionsSchema } from "../transport/slots/wire.js";
+import type { Dialer } from "./channel.js";
+import { Client } from "./client.js";
+import { Cluster, randomWriter } from "./cluster.js";
+
+const addressesSchema = z.union([z.string(), z.array(z.string()).min(1)]);
+const connectOptionsSchema = dialOptionsSchema
+  .omit({ maxMessageBytes: true })
+  .extend({ slots: slotOptionsSchema.default({}) });
+export type ConnectOptions = z.input<typeof connectOptionsSchema>;
+
+/** Connects to every shard, given any one's address, a list of them, or "etcd://HOST:PORT/CLUSTER". */
+export async function connect(
+  address: string | readonly string[] = DEFAULT_ADDRESS,
+  options: ConnectOptions = {},
+): Promise<Client> {
+  const target = validate(addressesSchema, address, "ERR_INVALID_ARGUMENT", "address");
+  const { signal, slots, ...given } = validate(
+    connectOptionsSchema,
+    options,
+    "ERR_INVALID_OPTION",
+    "connect options",
+  );
+  const settings = resolveSettings(given);
+  const { timeoutMs, logger } = settings;
+  const dial: Dialer = async (shardAddress, wanted, limit) => {
+    const connection = await openConnection(shardAddress, { ...settings, timeoutMs: 0 }, wanted, limit);
+    connection.start();
+    return connection;
+  };
+
+  const usesEtcd = typeof target === "string" && /^etcd:/i.test(target);
+  const map = usesEtcd ? await watchCluster(target, { timeoutMs, signal, logger }) : undefined;
+  const seeds = map
+    ? Array.from({ length: map.shards }, (_, shard) => map.addressOf(shard) as string)
+    : [target].flat();
+  try {
+    const context = { dial, slots, writer: randomWriter(), logger };
+    const reached = await withDeadline(`Connecting to ${seeds.join(", ")}`, { timeoutMs, signal }, (limit) =>
+      Cluster.reach(seeds, context, limit),
+    );
+    const cluster = new Cluster(reached, timeoutMs, async () => map?.close());
+    if (map) cluster.follow(map);
+    return new Client(cluster);
+  } catch (error) {
+    await map?.close();
+    throw error;
+  }
+}

@@ -1,0 +1,110 @@
+import type { WaitOptions } from "../base/deadline.js";
+import { RowlaneError } from "../base/errors.js";
+import type { ControlReply } from "../protocol/control.js";
+import { type ColumnBatch, columnsOf, FLOAT_BYTES, KEY_BYTES, rowBytesOf } from "../protocol/table-spec.js";
+import type { ResolvedTable } from "./catalog.js";
+import { allFinished, type Cluster } from "./cluster.js";
+import type { ShardLink } from "./shard-link.js";
+
+const THAW_TIMEOUT_MS = 1000;
+
+let lastFreezeId = 0;
+
+/** Tables as they were at one moment on each shard, read out while the shards go on serving. */
+export class Frozen {
+  tables: readonly ResolvedTable[] = [];
+  readonly #cluster: Cluster;
+  readonly #withState: boolean;
+  readonly #options: WaitOptions;
+  readonly #id = ++lastFreezeId;
+  #shards: ControlReply<"freeze">[] = [];
+
+  /** `options` apply to each request. */
+  constructor(cluster: Cluster, withState: boolean, options: WaitOptions) {
+    this.#cluster = cluster;
+    this.#withState = withState;
+    this.#options = options;
+  }
+
+  freeze(resolve: (signal: AbortSignal) => Promise<readonly ResolvedTable[]>): Promise<void> {
+    return this.#cluster.within("Starting the scan", this.#options, async (signal) => {
+      for (;;) {
+        this.tables = await resolve(signal);
+        const request = {
+          freeze: this.#id,
+          tables: this.tables.map(({ id }) => id),
+          withState: this.#withState,
+        };
+        try {
+          this.#shards = await allFinished(
+            this.#cluster.links.map((link) => link.call("freeze", request, signal)),
+          );
+          return;
+        } catch (error) {
+          // A table was replaced between the look-up and the freeze.
+          if ((error as RowlaneError).code !== "ERR_TABLE_NOT_FOUND") throw error;
+        }
+      }
+    });
+  }
+
+  /** Each run's last step that every shard has applied. */
+  get runs(): { runId: string; step: number }[] {
+    const steps = new Map<string, number>();
+    for (const { runId, step } of this.#shards.flatMap(({ runs }) => runs))
+      steps.set(runId, Math.min(step, steps.get(runId) ?? step));
+    return [...steps].map(([runId, step]) => ({ runId, step }));
+  }
+
+  rowsOn({ shard }: ShardLink, tableIndex: number): number {
+    return this.#shards[shard]?.rows[tableIndex] ?? 0;
+  }
+
+  rowsOf(tableIndex: number): number {
+    return this.#cluster.links.reduce((sum, link) => sum + this.rowsOn(link, tableIndex), 0);
+  }
+
+  /** Each batch is the caller's to keep. The next is fetched while it works on this one. */
+  async *batchesOn(link: ShardLink, tableIndex: number): AsyncGenerator<ColumnBatch> {
+    let remainingRows = this.rowsOn(link, tableIndex);
+    let next = remainingRows > 0 ? this.#read(link, tableIndex, remainingRows) : undefined;
+    while (next) {
+      const batch = await next;
+      remainingRows -= batch.keys.length;
+      next = remainingRows > 0 ? this.#read(link, tableIndex, remainingRows) : undefined;
+      next?.catch(() => {}); // It is awaited unless the caller stops early.
+      yield batch;
+    }
+  }
+
+  async *batchesOf(tableIndex: number): AsyncGenerator<ColumnBatch> {
+    for (const link of this.#cluster.links) yield* this.batchesOn(link, tableIndex);
+  }
+
+  /** Never fails: a shard that does not hear of it thaws when the connection ends or the freeze expires. */
+  async thaw(): Promise<void> {
+    const signal = AbortSignal.timeout(THAW_TIMEOUT_MS);
+    const connected = this.#cluster.links.filter(({ isConnected }) => isConnected);
+    await Promise.allSettled(connected.map((link) => link.call("thaw", { freeze: this.#id }, signal)));
+  }
+
+  async #read(link: ShardLink, index: number, maxRows: number): Promise<ColumnBatch> {
+    const { rows, section } = await this.#cluster.within("Reading rows", this.#options, (signal) =>
+      link.call("read", { freeze: this.#id, index }, signal),
+    );
+    const columns = columnsOf((this.tables[index] as ResolvedTable).spec).slice(
+      0,
+      this.#withState ? undefined : 1,
+    );
+    if (rows < 1 || rows > maxRows || section?.length !== rows * rowBytesOf(columns)) {
+      throw new RowlaneError("ERR_PROTOCOL", `Shard ${link.shard} sent a batch of the wrong length`);
+    }
+    let at = rows * KEY_BYTES;
+    const cells = columns.map(({ width }) => {
+      const start = at;
+      at += rows * width * FLOAT_BYTES;
+      return section.subarray(start, at);
+    });
+    return { keys: new BigUint64Array(section.buffer, section.byteOffset, rows), columns: cells };
+  }
+}

@@ -1,0 +1,166 @@
+import { z } from "zod";
+import { optionChecker, type WaitOptions } from "../base/deadline.js";
+import { type ErrorCode, RowlaneError, toRowlaneError, withOutcome } from "../base/errors.js";
+import { validate } from "../base/validate.js";
+import { COMMIT_KIND, MAX_WORLD } from "../protocol/commit-header.js";
+import { type BagOptions, checkLearningRate, type KeyList, prepareGradients, toKeys } from "./arguments.js";
+import { allFinished, type Cluster } from "./cluster.js";
+import { CommitCall, type StepPart } from "./commit-call.js";
+import type { ShardLink } from "./shard-link.js";
+import { bindingOf, type Table } from "./table.js";
+
+const ABORT_TIMEOUT_MS = 1000;
+/** The caller's slip, which it can correct. After any other failure the other ranks must not be left waiting. */
+const HARMLESS_CODES = new Set<ErrorCode>([
+  "ERR_RUN_UNKNOWN",
+  "ERR_RUN_MISMATCH",
+  "ERR_RUN_OUT_OF_ORDER",
+  "ERR_RUN_CLOSED",
+]);
+
+const stepSchema = z.int().min(0);
+const runOptionsSchema = z
+  .strictObject({
+    /** Shared by all ranks, and not 0. */
+    runId: z.union([z.bigint(), z.int().transform(BigInt)]).pipe(
+      z
+        .bigint()
+        .min(1n)
+        .max(2n ** 64n - 1n),
+    ),
+    rank: z.int().min(0).default(0),
+    world: z.int().min(1).max(MAX_WORLD).default(1),
+    reduce: z.enum(["sum", "mean"]).default("mean"),
+    firstStep: stepSchema.default(0),
+  })
+  .refine(({ rank, world }) => rank < world, "rank counts from 0, and must be below world");
+export type RunOptions = z.input<typeof runOptionsSchema>;
+
+/** One table's gradients in a step. With `offsets`, they are the gradients of bags, as in `updatePooled`. */
+export interface StepUpdate extends BagOptions {
+  table: Table;
+  keys: KeyList;
+  gradients: Float32Array;
+  offsets?: Uint32Array | undefined;
+  learningRate?: number | undefined;
+}
+
+const checkUpdate = optionChecker(
+  "An update in a commit",
+  "table",
+  "keys",
+  "gradients",
+  "offsets",
+  "mode",
+  "weights",
+  "learningRate",
+);
+const checkCommit = optionChecker("commit");
+const checkClose = optionChecker("close");
+const checkAbort = optionChecker("abort");
+
+function prepare(update: StepUpdate): StepPart {
+  checkUpdate(update as WaitOptions);
+  const { table, keys, gradients, offsets, mode, weights } = update;
+  const binding = bindingOf(table);
+  if (offsets === undefined && (mode !== undefined || weights !== undefined)) {
+    throw new RowlaneError("ERR_INVALID_OPTION", "mode and weights go only with offsets");
+  }
+  const pooled = offsets === undefined ? undefined : { offsets, mode, weights };
+  const learningRate = checkLearningRate(update.learningRate ?? binding.spec.optimizer.learningRate);
+  return {
+    ...prepareGradients(toKeys(keys, table.keyType), gradients, table.dim, pooled),
+    binding,
+    learningRate,
+  };
+}
+
+/** One rank's part in synchronous training. */
+export class Run {
+  readonly #cluster: Cluster;
+  readonly #options: z.output<typeof runOptionsSchema>;
+  #lastStep: number | undefined;
+
+  constructor(cluster: Cluster, options: RunOptions) {
+    this.#cluster = cluster;
+    this.#options = validate(runOptionsSchema, options, "ERR_INVALID_OPTION", "run options");
+  }
+
+  /** Resolves once every rank's gradients for `step` have been applied, together and exactly once. */
+  async commit(step: number, updates: readonly StepUpdate[], options: WaitOptions = {}): Promise<void> {
+    let parts: StepPart[];
+    try {
+      checkCommit(options);
+      validate(stepSchema.min(this.#options.firstStep), step, "ERR_INVALID_ARGUMENT", "step");
+      if (!Array.isArray(updates))
+        throw new RowlaneError("ERR_INVALID_ARGUMENT", "commit takes a list of { table, keys, gradients }");
+      parts = updates.map(prepare);
+    } catch (error) {
+      throw withOutcome(toRowlaneError(error), "none");
+    }
+    try {
+      await this.#cluster.within(`Step ${step}`, options, (signal) => this.#commit(step, parts, signal));
+      this.#lastStep = step;
+    } catch (thrown) {
+      const error = toRowlaneError(thrown);
+      if (HARMLESS_CODES.has(error.code)) throw withOutcome(error, "none");
+      await this.abort({ timeoutMs: ABORT_TIMEOUT_MS }).catch(() => {}); // A shard that misses it times the run out.
+      throw withOutcome(error, "unknown");
+    }
+  }
+
+  /** This rank is done. When all are, the run's tables are free for another. */
+  async close(options: WaitOptions = {}): Promise<void> {
+    checkClose(options);
+    const step = this.#lastStep ?? Math.max(0, this.#options.firstStep - 1);
+    await this.#tellAll("Closing the run", COMMIT_KIND.close, step, "ERR_RUN_UNKNOWN", options);
+  }
+
+  /** Fails the run for every rank, and frees its tables. */
+  async abort(options: WaitOptions = {}): Promise<void> {
+    checkAbort(options);
+    await this.#tellAll("Aborting the run", COMMIT_KIND.abort, 0, "ERR_RUN_FAILED", options);
+  }
+
+  async #tellAll(
+    what: string,
+    kind: number,
+    step: number,
+    expected: ErrorCode,
+    options: WaitOptions,
+  ): Promise<void> {
+    const tell = (link: ShardLink, signal: AbortSignal): Promise<unknown> =>
+      this.#send([link], kind, step, [], signal).catch((error: RowlaneError) => {
+        if (error.code !== expected) throw error;
+      });
+    await this.#cluster.within(what, options, (signal) =>
+      allFinished(this.#cluster.links.map((link) => tell(link, signal))),
+    );
+  }
+
+  #send(
+    links: readonly ShardLink[],
+    kind: number,
+    step: number,
+    parts: readonly StepPart[],
+    signal: AbortSignal,
+  ): Promise<number[]> {
+    const { runId, rank, world, reduce, firstStep } = this.#options;
+    const packet = { runId, rank, world, divisor: reduce === "mean" ? world : 1, firstStep, kind, step };
+    return new CommitCall(this.#cluster, links, packet, parts).run("The commit", { signal, timeoutMs: 0 });
+  }
+
+  async #commit(step: number, parts: readonly StepPart[], signal: AbortSignal): Promise<void> {
+    const { links } = this.#cluster;
+    const submit = (to: readonly ShardLink[]): Promise<number[]> =>
+      this.#send(to, COMMIT_KIND.submit, step, parts, signal);
+    const request = { runId: String(this.#options.runId), rank: this.#options.rank, step };
+    const committed = await submit(links);
+    const waits = links.map(async (link) => {
+      if ((committed[link.shard] as number) >= step) return;
+      // Held chunks do not survive a shard's restart; it says so by answering early.
+      while ((await link.call("awaitStep", request, signal)).committed < step) await submit([link]);
+    });
+    await Promise.all(waits);
+  }
+}

@@ -1,0 +1,153 @@
+import { unfilledBytes } from "../base/bytes.js";
+import type { WaitOptions } from "../base/deadline.js";
+import { type Outcome, quote, RowlaneError, toRowlaneError, withOutcome } from "../base/errors.js";
+import type { IfExists } from "../protocol/control.js";
+import { gather, type Selection } from "../protocol/payloads.js";
+import { routeKeys } from "../protocol/routing.js";
+import { type ColumnBatch, describeShapeDifference, type TableSpec } from "../protocol/table-spec.js";
+import { lookUpTable, type ResolvedTable, randomTableId } from "./catalog.js";
+import { allFinished, type Cluster } from "./cluster.js";
+import type { ShardLink } from "./shard-link.js";
+
+const DISCARD_TIMEOUT_MS = 1000;
+
+/** Fills hidden tables, and then makes them all visible at once. */
+export class Staging {
+  readonly #cluster: Cluster;
+  readonly #ifExists: IfExists;
+  readonly #options: WaitOptions;
+  readonly #ids: number[] = [];
+  /** For each shard, the memory that its share of a batch is packed in. */
+  readonly #buffers: Uint8Array[] = [];
+  #outcome: Outcome = "none";
+
+  /** Runs `fill`, and publishes what it staged. If it fails, the tables are as they were. `options` apply to each request. */
+  static async run<Result>(
+    cluster: Cluster,
+    ifExists: IfExists,
+    options: WaitOptions,
+    fill: (staging: Staging) => Promise<Result>,
+  ): Promise<Result> {
+    const staging = new Staging(cluster, ifExists, options);
+    try {
+      const result = await fill(staging);
+      await staging.#publish();
+      return result;
+    } catch (error) {
+      if (staging.#outcome === "none") await staging.#discard();
+      throw withOutcome(toRowlaneError(error), staging.#outcome);
+    }
+  }
+
+  private constructor(cluster: Cluster, ifExists: IfExists, options: WaitOptions) {
+    this.#cluster = cluster;
+    this.#ifExists = ifExists;
+    this.#options = options;
+  }
+
+  /** The table that has the name now, if `ifExists` allows for one. */
+  async existing(name: string): Promise<ResolvedTable | undefined> {
+    const table = await this.#cluster
+      .within("Looking up the table", this.#options, (signal) => lookUpTable(this.#cluster, name, signal))
+      .catch((error: RowlaneError) => {
+        // Replacing is the way to mend a table that some shards have lost.
+        if (error.code !== "ERR_SHARD_DATA_LOST" || this.#ifExists !== "replace") throw error;
+      });
+    if (table && this.#ifExists === "error")
+      throw new RowlaneError("ERR_TABLE_EXISTS", `Table ${quote(name)} already exists`);
+    return table ?? undefined;
+  }
+
+  /** Stages a table and fills it. Each batch is sent while the next is being read. */
+  async add(name: string, spec: TableSpec, batches: AsyncIterable<ColumnBatch>): Promise<void> {
+    const id = randomTableId();
+    this.#ids.push(id);
+    await this.#onAll("Staging the table", (link, signal) => link.call("stage", { id, name, spec }, signal));
+    let sending: Promise<unknown> = Promise.resolve();
+    try {
+      for await (const batch of batches) {
+        await sending;
+        sending = this.#send(id, batch);
+        sending.catch(() => {}); // It is awaited before the next batch, or below.
+      }
+    } finally {
+      await sending;
+    }
+  }
+
+  #send(table: number, { keys, columns }: ColumnBatch): Promise<unknown> {
+    const { links, hash } = this.#cluster;
+    const sources = [keys, ...columns].map((source) => ({
+      source,
+      cellBytes: source.byteLength / keys.length,
+    }));
+    const rowBytes = sources.reduce((sum, { cellBytes }) => sum + cellBytes, 0);
+    const pack = (share: Selection, shard: number): Uint8Array | undefined => {
+      if (share.count === 0) return undefined;
+      if ((this.#buffers[shard]?.length ?? 0) < share.count * rowBytes)
+        this.#buffers[shard] = unfilledBytes(2 * share.count * rowBytes);
+      const buffer = this.#buffers[shard] as Uint8Array;
+      let at = 0;
+      for (const { source, cellBytes } of sources) {
+        gather(buffer, at, cellBytes, source, cellBytes, share);
+        at += share.count * cellBytes;
+      }
+      return buffer.subarray(0, at);
+    };
+    const sections = routeKeys(keys, links.length, hash).map(pack);
+    return this.#onAll("Loading rows", async (link, signal) => {
+      const section = sections[link.shard];
+      if (section)
+        await link.call(
+          "load",
+          { table, rows: section.length / rowBytes, columns: columns.length },
+          signal,
+          section,
+        );
+    });
+  }
+
+  #onAll(
+    what: string,
+    call: (link: ShardLink, signal: AbortSignal) => Promise<unknown>,
+    links = this.#cluster.links,
+  ): Promise<unknown> {
+    return this.#cluster.within(what, this.#options, (signal) =>
+      allFinished(links.map((link) => call(link, signal))),
+    );
+  }
+
+  async #publish(): Promise<void> {
+    const tables = this.#ids;
+    const { leader, links } = this.#cluster;
+    await this.#onAll("Sealing", (link, signal) => link.call("seal", { tables }, signal));
+    const publish = (ifExists: IfExists, on: readonly ShardLink[]): Promise<unknown> =>
+      this.#onAll("Publishing", (link, signal) => link.call("publish", { tables, ifExists }, signal), on);
+    await publish(this.#ifExists, [leader]).catch((error: RowlaneError) => {
+      const isRefusal =
+        /^ERR_(TABLE_|MEMORY_LIMIT|DISK_FULL)/.test(error.code) && error.outcome !== "unknown";
+      if (!isRefusal) this.#outcome = "unknown";
+      throw error;
+    });
+    this.#outcome = "partial";
+    await publish(this.#ifExists === "merge" ? "merge" : "replace", links.slice(1));
+  }
+
+  /** Never fails: what a shard does not hear of expires. */
+  async #discard(): Promise<void> {
+    const signal = AbortSignal.timeout(DISCARD_TIMEOUT_MS);
+    if (this.#ids.length === 0) return;
+    await Promise.allSettled(
+      this.#cluster.links.map((link) => link.call("drop", { tables: this.#ids }, signal)),
+    );
+  }
+}
+
+/** Live readers' arrays depend on a table's shape, so neither replacing nor merging may change it. */
+export function checkSameShape(existing: ResolvedTable | undefined, spec: TableSpec): void {
+  const difference = existing && describeShapeDifference(existing.spec, spec);
+  if (!difference) return;
+  throw new RowlaneError("ERR_TABLE_MISMATCH", `Table ${quote(existing.name)} ${difference}`, {
+    remedy: "Use another name, or drop the table first.",
+  });
+}

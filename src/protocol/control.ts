@@ -1,0 +1,74 @@
+// The calls that travel as messages, not in slots. Unknown fields are ignored, for later releases' sake.
+import { z } from "zod";
+import { hashMethodSchema } from "./routing.js";
+import { tableIdSchema, tableNameSchema, tableSpecSchema } from "./table-spec.js";
+
+export const MAX_TABLES = 4096;
+export const MAX_SHARDS = 65_536;
+
+export const ifExistsSchema = z.enum(["error", "replace", "merge"]);
+export type IfExists = z.output<typeof ifExistsSchema>;
+
+/** A hidden table is filled, then sealed on every shard, and only then published on any. */
+export const stageSchema = z.enum(["filling", "sealed", "live"]);
+export type Stage = z.output<typeof stageSchema>;
+
+export const runIdSchema = z.string().regex(/^[1-9]\d{0,19}$/);
+
+const count = z.int().min(0);
+const tableIds = z.array(tableIdSchema).max(MAX_TABLES);
+const table = z.object({ id: tableIdSchema, name: tableNameSchema, spec: tableSpecSchema });
+const listedTable = table.extend({ stage: stageSchema, rows: count, bytes: count });
+export type ListedTable = z.output<typeof listedTable>;
+const nothing = z.object({});
+
+export const CONTROL = {
+  /** `seen` is the latest state that the client knows the shard to have had. */
+  hello: {
+    request: z.object({
+      writer: z.int().min(1),
+      seen: z.object({ boot: z.string(), version: count }).optional(),
+    }),
+    reply: z.object({
+      shard: count,
+      shards: z.int().min(1).max(MAX_SHARDS),
+      hash: hashMethodSchema,
+      peers: z.array(z.string().nullable()),
+      boot: z.string(),
+      lostWrites: z.boolean(),
+    }),
+  },
+  list: {
+    request: z.object({ name: tableNameSchema.optional() }),
+    reply: z.object({ tables: z.array(listedTable) }),
+  },
+  drop: { request: z.object({ tables: tableIds }), reply: nothing },
+
+  stage: { request: table, reply: nothing },
+  /** The one section holds `rows` keys, and then as many cells of each column. */
+  load: { request: z.object({ table: tableIdSchema, rows: count, columns: z.int().min(1) }), reply: nothing },
+  seal: { request: z.object({ tables: tableIds }), reply: nothing },
+  publish: { request: z.object({ tables: tableIds, ifExists: ifExistsSchema }), reply: nothing },
+
+  /** Fixes the tables as they are at one moment. The client names the freeze, so that it can always end it. */
+  freeze: {
+    request: z.object({ freeze: count, tables: tableIds, withState: z.boolean() }),
+    reply: z.object({ rows: z.array(count), runs: z.array(z.object({ runId: runIdSchema, step: z.int() })) }),
+  },
+  /** The reply's section is laid out as for `load`. */
+  read: { request: z.object({ freeze: count, index: count }), reply: z.object({ rows: count }) },
+  thaw: { request: z.object({ freeze: count }), reply: nothing },
+
+  /** Replies once the step is applied, or at once if the shard lacks some of this rank's chunks. */
+  awaitStep: {
+    request: z.object({ runId: runIdSchema, rank: count, step: count }),
+    reply: z.object({ committed: z.int() }),
+  },
+} as const;
+
+export type ControlName = keyof typeof CONTROL;
+export type ControlRequest<Name extends ControlName> = z.output<(typeof CONTROL)[Name]["request"]>;
+export type ControlReply<Name extends ControlName> = z.output<(typeof CONTROL)[Name]["reply"]>;
+
+/** Every reply says how far the shard's state has advanced. */
+export const replyEnvelopeSchema = z.object({ version: count, reply: z.unknown() });

@@ -1,0 +1,59 @@
+import { z } from "zod";
+import { DEFAULT_ADDRESS, parseAddress } from "../base/address.js";
+import { RowlaneError } from "../base/errors.js";
+import { validate } from "../base/validate.js";
+import { MAX_SHARDS } from "../protocol/control.js";
+import { hashMethodSchema } from "../protocol/routing.js";
+import { listenerOptionsSchema } from "../transport/listener.js";
+import { storeOptionsSchema } from "./service.js";
+
+export const peersSchema = z.array(z.string()).min(1).max(MAX_SHARDS).readonly();
+
+const serveOptionsSchema = listenerOptionsSchema.omit({ maxMessageBytes: true }).extend({
+  ...storeOptionsSchema.shape,
+  listen: z.string().default(DEFAULT_ADDRESS),
+  /** The address that others dial, if it is not the one listened on. */
+  advertise: z.string().optional(),
+  shard: z.int().min(0).optional(),
+  shards: z.int().min(1).max(MAX_SHARDS).optional(),
+  hash: hashMethodSchema.default("city"),
+  /** Every shard's address, this one's included, in order. */
+  peers: peersSchema.optional(),
+  etcd: z.string().optional(),
+  cluster: z.string().optional(),
+  leaseSeconds: z.int().min(1).max(86_400).default(5),
+  /** HOST:PORT for Prometheus metrics and health routes. */
+  metrics: z.string().optional(),
+});
+export type ServeOptions = z.input<typeof serveOptionsSchema>;
+export type ServeSettings = z.output<typeof serveOptionsSchema>;
+
+function demand(holds: boolean, problem: string): void {
+  if (!holds) throw new RowlaneError("ERR_INVALID_OPTION", problem);
+}
+
+export function checkPeers(peers: readonly string[], shards: number): void {
+  demand(peers.length === shards, `peers lists ${peers.length} addresses for ${shards} shards`);
+  for (const peer of peers) parseAddress(peer);
+}
+
+export function resolveServeOptions(options: ServeOptions): ServeSettings {
+  const given = validate(serveOptionsSchema, options, "ERR_INVALID_OPTION", "serve options");
+  const { etcd, cluster, peers, shard, advertise, metrics } = given;
+  const shards = given.shards ?? peers?.length;
+  for (const address of [advertise, metrics]) if (address !== undefined) parseAddress(address);
+  demand((etcd === undefined) === (cluster === undefined), "etcd and cluster must be given together");
+  demand(etcd === undefined || peers === undefined, "A cluster has either etcd or peers, not both");
+  if (peers) checkPeers(peers, shards ?? 0);
+  if (etcd === undefined) {
+    demand(
+      shard !== undefined || (shards ?? 1) === 1,
+      `serve runs one shard: say which of the ${shards} with \`shard\``,
+    );
+    demand(
+      (shard ?? 0) < (shards ?? 1),
+      `shard counts from 0, and must be below the ${shards ?? 1} of shards or peers`,
+    );
+  }
+  return { ...given, shards };
+}

@@ -1,0 +1,168 @@
+import { z } from "zod";
+import { GIB } from "../base/bytes.js";
+import { RowlaneError } from "../base/errors.js";
+import type { Logger } from "../base/logger.js";
+import { expireHiddenTables } from "../store/catalog.js";
+import type { ShardIdentity } from "../store/disk/directory.js";
+import { openDiskStore } from "../store/disk/disk-persistence.js";
+import { type RunLimits, Runs } from "../store/runs.js";
+import { Store } from "../store/store.js";
+import type { Handler } from "../transport/messages/message.js";
+import { SlotServer } from "../transport/slots/slot-server.js";
+import type { SlotWire } from "../transport/slots/wire.js";
+import { controlHandlers } from "./control-calls.js";
+import { Counters } from "./counters.js";
+import { Freezes } from "./freezes.js";
+import type { Shard } from "./shard.js";
+import { serveRequest } from "./slot-requests.js";
+import type { ServerStats } from "./stats.js";
+
+const EXPIRY_CHECK_MS = 60_000;
+const timerMs = z
+  .int()
+  .min(1)
+  .max(2 ** 31 - 1);
+
+/** The settings of a shard's data, served or embedded. */
+export const storeOptionsSchema = z.strictObject({
+  data: z.string().min(1).optional(),
+  durability: z.enum(["journal", "fsync", "snapshot"]).optional(),
+  snapshotIntervalMs: timerMs.default(60_000),
+  /** Bytes of tables. */
+  maxMemory: z.int().min(1).optional(),
+  runTimeoutMs: timerMs.default(300_000),
+  maxHeldBytes: z
+    .int()
+    .min(1)
+    .max(2 * GIB)
+    .default(GIB),
+});
+export type StoreOptions = z.output<typeof storeOptionsSchema>;
+
+/** What the service needs of a client's connection. */
+export interface ClientEnd {
+  readonly info: { transport: string; fallbackReason: string | null };
+  readonly slots: SlotWire | undefined;
+  handle(name: string, handler: Handler): void;
+  once(event: "close", listener: () => void): unknown;
+  destroy(): void;
+}
+
+/** One shard: its store, and the clients attached to it. It does not know how they are connected. */
+export class ShardService implements Shard {
+  readonly identity: ShardIdentity;
+  readonly store: Store;
+  readonly runs: Runs;
+  readonly counters = new Counters();
+  readonly logger: Logger;
+  peers: Shard["peers"] = () => [];
+  readonly #clients = new Map<ClientEnd, { writer: number | undefined }>();
+  readonly #expiryTimer: NodeJS.Timeout;
+  #isDraining = false;
+
+  static async open(options: StoreOptions, identity: ShardIdentity, logger: Logger): Promise<ShardService> {
+    const { data, durability, maxMemory } = options;
+    if (data === undefined && durability !== undefined) {
+      throw new RowlaneError("ERR_INVALID_OPTION", "durability needs a data directory", {
+        remedy: "Give one with `data` (--data).",
+      });
+    }
+    const store =
+      data === undefined
+        ? new Store({ maxMemoryBytes: maxMemory })
+        : await openDiskStore({ ...options, data, durability: durability ?? "journal" }, identity, logger);
+    return new ShardService(store, identity, options, logger);
+  }
+
+  constructor(store: Store, identity: ShardIdentity, limits: RunLimits, logger: Logger) {
+    this.identity = identity;
+    this.store = store;
+    this.runs = new Runs(store, limits);
+    this.logger = logger;
+    this.#expiryTimer = setInterval(() => this.#expire(), EXPIRY_CHECK_MS).unref();
+  }
+
+  attach(client: ClientEnd): void {
+    const freezes = new Freezes();
+    const attachment = { writer: undefined as number | undefined };
+    this.#clients.set(client, attachment);
+    if (client.info.fallbackReason) this.counters.fallbacks++;
+    client.once("close", () => {
+      this.#clients.delete(client);
+      freezes.close();
+    });
+    const identify = (writer: number): void => {
+      // Whatever is still on its way over the client's former connection must not be applied after this.
+      for (const [other, known] of this.#clients)
+        if (known.writer === writer && other !== client) other.destroy();
+      attachment.writer = writer;
+    };
+    for (const [name, handler] of controlHandlers(this, { freezes, identify })) {
+      client.handle(name, (message) => (this.#isDraining ? new Promise(() => {}) : handler(message)));
+    }
+    if (client.slots) this.#serveSlots(client.slots);
+  }
+
+  stats(): ServerStats {
+    const { state, persistence, maxMemoryBytes } = this.store;
+    const { ops, misses, fallbacks, quarantinedSlots } = this.counters;
+    const connectionsOver = (fabric: string): number =>
+      [...this.#clients.keys()].filter(({ info }) => info.transport === fabric).length;
+    return {
+      shard: this.identity.shard,
+      shards: this.identity.shards,
+      ops: structuredClone(ops),
+      misses,
+      tables: [...state.liveTables.values()].map((table) => ({
+        name: table.name,
+        rows: table.rows,
+        bytes: table.bytes(),
+      })),
+      memoryBytes: state.memoryBytes,
+      maxMemoryBytes,
+      journal: persistence?.stats(),
+      connections: {
+        shm: connectionsOver("shm"),
+        rdma: connectionsOver("rdma"),
+        tcp: connectionsOver("tcp"),
+      },
+      fallbacks,
+      quarantinedSlots,
+      activeRuns: this.runs.open.length,
+    };
+  }
+
+  /** Finishes the requests that have been taken up. Later ones go unanswered, and their clients send them again. */
+  async drain(): Promise<void> {
+    this.#isDraining = true;
+    clearInterval(this.#expiryTimer);
+    await this.store.durable().catch(() => {}); // Those who waited for it have been told.
+  }
+
+  async close(): Promise<void> {
+    await this.drain();
+    for (const client of this.#clients.keys()) client.destroy();
+    this.runs.close();
+    await this.store.close();
+  }
+
+  #serveSlots(wire: SlotWire): void {
+    let quarantines = 0;
+    new SlotServer(wire, (request) => {
+      if (this.#isDraining) return;
+      if (request.descriptor.quarantines > quarantines) {
+        this.counters.quarantinedSlots += request.descriptor.quarantines - quarantines;
+        quarantines = request.descriptor.quarantines;
+      }
+      serveRequest(this, request);
+    });
+  }
+
+  #expire(): void {
+    try {
+      expireHiddenTables(this.store, performance.now());
+    } catch (error) {
+      this.logger.error({ err: error }, "cannot drop expired hidden tables");
+    }
+  }
+}

@@ -1,0 +1,16 @@
+import type { Logger } from "../base/logger.js";
+import type { ShardIdentity } from "../store/disk/directory.js";
+import type { Runs } from "../store/runs.js";
+import type { Store } from "../store/store.js";
+import type { Counters } from "./counters.js";
+
+/** What a request handler works on. */
+export interface Shard {
+  readonly identity: ShardIdentity;
+  readonly store: Store;
+  readonly runs: Runs;
+  readonly counters: Counters;
+  readonly logger: Logger;
+  /** Every shard's address, where it is known. */
+  peers(): readonly (string | undefined)[];
+}

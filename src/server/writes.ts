@@ -1,0 +1,161 @@
+// A write is first copied out of its slot: what is checked, journalled and applied must be the same bytes.
+import { dataViewOf } from "../base/bytes.js";
+import { RowlaneError } from "../base/errors.js";
+import { readU64, writeU64 } from "../base/layout.js";
+import { core } from "../base/native.js";
+import { validate, validateJson } from "../base/validate.js";
+import { COMMIT_ANSWER_BYTES, COMMIT_KIND, readCommitHeader } from "../protocol/commit-header.js";
+import { FLAG, flatPayloadBytes, OP } from "../protocol/ops.js";
+import { badRequest, initTableLayout, unpackRowBlock } from "../protocol/payloads.js";
+import {
+  KEY_BYTES,
+  learningRateSchema,
+  tableIdSchema,
+  tableNameSchema,
+  tableSpecSchema,
+} from "../protocol/table-spec.js";
+import { createTable } from "../store/catalog.js";
+import type { Table } from "../store/table.js";
+import type { WriteLedger } from "../store/write-ledger.js";
+import { type Descriptor, FLAG_EXTENDED } from "../transport/slots/records.js";
+import type { ServedRequest } from "../transport/slots/slot-server.js";
+import { checkDim, tableOf } from "./request-table.js";
+import type { Shard } from "./shard.js";
+
+const TABLE_ID_BYTES = 8;
+const MAX_TAG = 255;
+
+let scratch = new Uint8Array(0);
+
+/** Valid until the next write. */
+function scratchFor({ wire }: ServedRequest): Uint8Array {
+  if (scratch.length < wire.slotBytes) scratch = new Uint8Array(wire.slotBytes);
+  return scratch;
+}
+
+function payloadOf({ requests, payloadAt, descriptor }: ServedRequest): Uint8Array {
+  return requests.bytes.subarray(payloadAt, payloadAt + descriptor.payloadBytes);
+}
+
+/** Copies the request's keys, and rows if it has any, to scratch memory. */
+function takeBatch(request: ServedRequest, table: Table): { batch: Uint8Array; rows: number } {
+  const { op, keyCount, payloadBytes, embeddingDim } = request.descriptor;
+  const into = scratchFor(request);
+  if (op === OP.put || op === OP.update) {
+    const rows = unpackRowBlock(request.requests.bytes, request.payloadAt, payloadBytes, table.dim, into);
+    return { batch: into.subarray(0, flatPayloadBytes(rows, table.dim)), rows };
+  }
+  const expectedBytes = op === OP.delete ? keyCount * KEY_BYTES : flatPayloadBytes(keyCount, embeddingDim);
+  if (expectedBytes === 0 || payloadBytes !== expectedBytes)
+    throw badRequest(`${payloadBytes} bytes are not ${keyCount} rows`);
+  if (op === OP.updateFlat) checkDim(table, embeddingDim);
+  into.set(payloadOf(request));
+  return { batch: into.subarray(0, payloadBytes), rows: keyCount };
+}
+
+function isRepeat(ledger: WriteLedger, { writer, writeNumber, flags }: Descriptor): boolean {
+  if (writer === 0) return false;
+  if (writeNumber === 0 || !Number.isSafeInteger(writer) || !Number.isSafeInteger(writeNumber)) {
+    throw badRequest("A write's identity or number is out of range");
+  }
+  const verdict = ledger.judge(writer, writeNumber, (flags & FLAG.resent) !== 0);
+  if (verdict === "straggler")
+    throw new RowlaneError("ERR_WRITE_OUT_OF_ORDER", "A later write from this client got there first");
+  if (verdict === "unknown") {
+    throw new RowlaneError("ERR_WRITE_UNKNOWN", "The shard no longer remembers this client's writes", {
+      outcome: "unknown",
+    });
+  }
+  return verdict === "repeat";
+}
+
+function learningRateOf({ learningRate }: Descriptor, table: Table): number {
+  if (Number.isNaN(learningRate)) return table.spec.optimizer.learningRate;
+  return validate(learningRateSchema, learningRate, "ERR_BAD_REQUEST", "learning rate");
+}
+
+export function serveWrite({ store }: Shard, request: ServedRequest): number {
+  const { descriptor } = request;
+  if (isRepeat(store.state.ledger, descriptor)) return 0;
+  const table = tableOf(store.state, descriptor);
+  const { batch, rows } = takeBatch(request, table);
+  const write: [number, number] | undefined =
+    descriptor.writer === 0 ? undefined : [descriptor.writer, descriptor.writeNumber];
+  if (descriptor.op === OP.put) {
+    store.commit({ op: "put", table: table.id, rows, columns: 1, write }, batch);
+  } else if (descriptor.op === OP.delete) {
+    store.commit({ op: "delete", table: table.id, rows, write }, batch);
+  } else {
+    if (!core().allFinite(rows * table.dim, batch, rows * KEY_BYTES)) {
+      throw new RowlaneError("ERR_NOT_FINITE", "A gradient is NaN or infinite");
+    }
+    store.commit(
+      { op: "update", table: table.id, rows, learningRate: learningRateOf(descriptor, table), write },
+      batch,
+    );
+  }
+  return 0;
+}
+
+function checkAnswerRoom({ descriptor }: ServedRequest, bytes: number): void {
+  if (descriptor.responseBytes !== bytes)
+    throw badRequest(`The answer takes ${bytes} bytes, not ${descriptor.responseBytes}`);
+}
+
+/** With our fields, the table's settings follow as JSON, and the answer is the id that the table has. */
+export function serveInitTable({ store }: Shard, request: ServedRequest): number {
+  const { descriptor } = request;
+  const isExtended = (descriptor.flags & FLAG_EXTENDED) !== 0;
+  const { offsets, sizeBytes } = initTableLayout;
+  const payload = payloadOf(request).slice();
+  if (isExtended ? payload.length <= sizeBytes : payload.length !== sizeBytes)
+    throw badRequest("INIT_TABLE has the wrong length");
+  const name = validate(tableNameSchema, descriptor.tableName, "ERR_BAD_REQUEST", "table name");
+  const dim = readU64(dataViewOf(payload), offsets.embeddingDim);
+  const givenId = readU64(dataViewOf(payload), offsets.tableId);
+  if (!isExtended) {
+    if (givenId > MAX_TAG) throw badRequest(`A tag is at most ${MAX_TAG}`);
+    // RecStore counts tables from 0, which here means "no id".
+    const table = createTable(
+      store,
+      givenId + 1,
+      name,
+      validate(tableSpecSchema, { dim }, "ERR_BAD_REQUEST", "table"),
+    );
+    if (table.id !== givenId + 1) throw badRequest("The table exists with another id");
+    request.status.reserved = givenId;
+    return 0;
+  }
+  checkAnswerRoom(request, TABLE_ID_BYTES);
+  const spec = validateJson(
+    tableSpecSchema,
+    payload.subarray(sizeBytes),
+    "ERR_BAD_REQUEST",
+    "table settings",
+  );
+  if (spec.dim !== dim) throw badRequest("INIT_TABLE gives two dims");
+  const table = createTable(
+    store,
+    validate(tableIdSchema, givenId, "ERR_BAD_REQUEST", "table id"),
+    name,
+    spec,
+  );
+  writeU64(request.responses.view, request.at, table.id);
+  return TABLE_ID_BYTES;
+}
+
+/** `argument` is the run's first step. */
+export function serveCommit({ store, runs }: Shard, request: ServedRequest): number {
+  const { descriptor } = request;
+  checkAnswerRoom(request, COMMIT_ANSWER_BYTES);
+  if (!Number.isSafeInteger(descriptor.argument)) throw badRequest("The run's first step is out of range");
+  const packet = payloadOf(request).slice();
+  const header = readCommitHeader(dataViewOf(packet));
+  const namesTable = header.rows > 0 || descriptor.tableId !== 0 || descriptor.tableName !== "";
+  const table =
+    header.kind === COMMIT_KIND.submit && namesTable ? tableOf(store.state, descriptor) : undefined;
+  if (table) checkDim(table, header.dim);
+  const committed = runs.receive({ header, table, packet }, descriptor.argument);
+  request.responses.view.setBigInt64(request.at, BigInt(committed), true);
+  return COMMIT_ANSWER_BYTES;
+}

@@ -1,0 +1,152 @@
+import {
+  closeSync,
+  fsyncSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { rm } from "node:fs/promises";
+import { constants } from "node:os";
+import { join, resolve } from "node:path";
+import { z } from "zod";
+import { quote, RowlaneError } from "../../base/errors.js";
+import { core, errnoName } from "../../base/native.js";
+import { validateJson } from "../../base/validate.js";
+import { hashMethodSchema } from "../../protocol/routing.js";
+import { damaged, storageError } from "./errors.js";
+
+export const DATA_FORMAT = 1;
+const IDENTITY_FILE = "shard.json";
+const VERSION_DIGITS = 16;
+export const UNFINISHED = ".part";
+
+const identitySchema = z.object({ shard: z.int().min(0), shards: z.int().min(1), hash: hashMethodSchema });
+/** Which keys a directory holds. */
+export type ShardIdentity = z.output<typeof identitySchema>;
+
+/** A journal is named for the version of its first record, and a snapshot for the version that it holds. */
+export type FileKind = "journal" | "snapshot";
+
+function describe({ shard, shards, hash }: ShardIdentity): string {
+  return `shard ${shard} of ${shards} with hash ${hash}`;
+}
+
+/** One shard's data directory, locked for as long as this process has it open. */
+export class DataDirectory {
+  readonly path: string;
+  readonly fd: number;
+
+  constructor(path: string, identity: ShardIdentity) {
+    this.path = resolve(path);
+    try {
+      mkdirSync(this.path, { recursive: true });
+      this.fd = openSync(this.path, "r");
+    } catch (error) {
+      throw storageError(error, "open", this.path);
+    }
+    try {
+      this.#lock();
+      if (readdirSync(this.path).includes(IDENTITY_FILE)) this.#checkIdentity(identity);
+      else this.#initialize(identity);
+    } catch (error) {
+      this.close();
+      throw storageError(error, "use", this.path);
+    }
+  }
+
+  pathOf(kind: FileKind, version: number): string {
+    return join(this.path, `${kind}-${String(version).padStart(VERSION_DIGITS, "0")}`);
+  }
+
+  /** Ascending. */
+  versionsOf(kind: FileKind): number[] {
+    const pattern = new RegExp(`^${kind}-(\\d{${VERSION_DIGITS}})$`);
+    return readdirSync(this.path)
+      .flatMap((name) => pattern.exec(name)?.[1] ?? [])
+      .map(Number)
+      .sort((a, b) => a - b);
+  }
+
+  /** Removes what the snapshot of `version` has made needless. */
+  async prune(version: number): Promise<void> {
+    const paths = [
+      ...this.versionsOf("snapshot").flatMap((older) =>
+        older < version ? this.pathOf("snapshot", older) : [],
+      ),
+      ...this.versionsOf("journal").flatMap((first) =>
+        first <= version ? this.pathOf("journal", first) : [],
+      ),
+      ...readdirSync(this.path).flatMap((name) =>
+        /^snapshot-\d+\.part$/.test(name) ? join(this.path, name) : [],
+      ),
+    ];
+    await Promise.all(paths.map((path) => rm(path, { force: true })));
+  }
+
+  close(): void {
+    closeSync(this.fd);
+  }
+
+  /** The kernel drops the lock with the process, so a crash leaves none behind. */
+  #lock(): void {
+    const result = core().tryLock(this.fd);
+    if (result === -constants.errno.EWOULDBLOCK) {
+      throw new RowlaneError("ERR_DATA_LOCKED", `${quote(this.path, 1000)} is in use by another server`);
+    }
+    if (result < 0) throw storageError(errnoName(result), "lock", this.path);
+  }
+
+  #checkIdentity(wanted: ShardIdentity): void {
+    const path = join(this.path, IDENTITY_FILE);
+    const bytes = readFileSync(path);
+    const { format } = validateJson(
+      z.object({ format: z.int().min(1) }),
+      bytes,
+      "ERR_DATA_CORRUPT",
+      quote(path, 1000),
+    );
+    if (format > DATA_FORMAT) {
+      throw new RowlaneError(
+        "ERR_FORMAT_TOO_NEW",
+        `${quote(path, 1000)} has format ${format}, and this release reads up to ${DATA_FORMAT}`,
+      );
+    }
+    const found = validateJson(identitySchema, bytes, "ERR_DATA_CORRUPT", quote(path, 1000));
+    if (describe(found) !== describe(wanted)) {
+      throw new RowlaneError(
+        "ERR_DATA_MISMATCH",
+        `${quote(this.path, 1000)} holds ${describe(found)}, not ${describe(wanted)}`,
+      );
+    }
+  }
+
+  #initialize({ shard, shards, hash }: ShardIdentity): void {
+    const path = join(this.path, IDENTITY_FILE);
+    const shardFolders = readdirSync(this.path).filter((name) => /^shard-\d+$/.test(name));
+    if (shardFolders.length > 0) {
+      throw new RowlaneError(
+        "ERR_DATA_MISMATCH",
+        `${quote(this.path, 1000)} holds the folders of ${shardFolders.length} shards, not one shard's data`,
+      );
+    }
+    // An empty first journal is all that an interrupted start can have left.
+    const firstJournal = this.pathOf("journal", 1);
+    const others = [
+      ...this.versionsOf("snapshot"),
+      ...this.versionsOf("journal").filter((first) => first !== 1),
+    ];
+    if (others.length > 0 || (statSync(firstJournal, { throwIfNoEntry: false })?.size ?? 0) > 0) {
+      throw damaged(path, "it is missing");
+    }
+    writeFileSync(firstJournal, "");
+    writeFileSync(path + UNFINISHED, `${JSON.stringify({ format: DATA_FORMAT, shard, shards, hash })}\n`, {
+      flush: true,
+    });
+    renameSync(path + UNFINISHED, path);
+    fsyncSync(this.fd);
+  }
+}

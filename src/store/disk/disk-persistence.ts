@@ -1,0 +1,201 @@
+import { MIB } from "../../base/bytes.js";
+import { toRowlaneError, withOutcome } from "../../base/errors.js";
+import type { Logger } from "../../base/logger.js";
+import type { Mutation } from "../mutation.js";
+import { State } from "../state.js";
+import { type DurabilityWaiter, type Persistence, Store } from "../store.js";
+import { DataDirectory, type ShardIdentity } from "./directory.js";
+import { storageError } from "./errors.js";
+import { Journal } from "./journal.js";
+import { type Recovered, recover } from "./recovery.js";
+import { writeSnapshot } from "./snapshot-file.js";
+
+const MIN_COMPACTION_BYTES = 64 * MIB;
+/** Journal bytes for each byte of tables, at which a snapshot replaces them. */
+const COMPACTION_RATIO = 2;
+const COMPACTION_RETRY_MS = 10_000;
+
+export interface DiskOptions {
+  data: string;
+  /** What an acknowledged write survives: a killed process, a power loss, or only an orderly shutdown. */
+  durability: "journal" | "fsync" | "snapshot";
+  /** Without a journal, how often a changed shard is written out. */
+  snapshotIntervalMs: number;
+  maxMemory?: number | undefined;
+}
+
+class DiskPersistence implements Persistence {
+  readonly isJournalled: boolean;
+  readonly #directory: DataDirectory;
+  readonly #state: State;
+  readonly #logger: Logger;
+  readonly #syncs: boolean;
+  readonly #stop = new AbortController();
+  readonly #timer: NodeJS.Timeout | undefined;
+  #journal: Journal;
+  #journalBytes: number;
+  #unsyncedBytes = 0;
+  #syncedVersion = 0;
+  readonly #waiters: DurabilityWaiter[] = [];
+  #isSyncing = false;
+  #snapshotVersion: number;
+  #snapshots = 0;
+  #snapshotting: Promise<void> | undefined;
+  #considerAtBytes = MIN_COMPACTION_BYTES;
+  #retryAtMs = 0;
+
+  constructor(
+    directory: DataDirectory,
+    state: State,
+    recovered: Recovered,
+    options: DiskOptions,
+    logger: Logger,
+  ) {
+    this.isJournalled = options.durability !== "snapshot";
+    this.#directory = directory;
+    this.#state = state;
+    this.#logger = logger;
+    this.#syncs = options.durability === "fsync";
+    this.#journal = new Journal(directory, recovered.journal.firstVersion, recovered.journal.endBytes, true);
+    this.#journalBytes = recovered.journalBytes;
+    this.#snapshotVersion = recovered.snapshotVersion;
+    if (!this.isJournalled)
+      this.#timer = setInterval(() => this.#startSnapshot(), options.snapshotIntervalMs).unref();
+  }
+
+  get durableVersion(): number {
+    return this.#syncs ? this.#syncedVersion : this.#state.version;
+  }
+
+  append(version: number, mutation: Mutation, body: Uint8Array): void {
+    // A boot is always recorded: it is how a later server knows what this one may have lost.
+    if (!this.isJournalled && mutation.op !== "boot") return;
+    if (this.#journalBytes >= this.#considerAtBytes) this.#considerCompacting();
+    const bytes = this.#journal.append(version, mutation, body);
+    this.#journalBytes += bytes;
+    this.#unsyncedBytes += bytes;
+  }
+
+  whenDurable(waiter: DurabilityWaiter): void {
+    if (this.durableVersion === this.#state.version) {
+      waiter();
+      return;
+    }
+    this.#waiters.push(waiter);
+    if (!this.#isSyncing) void this.#syncForWaiters();
+  }
+
+  stats(): ReturnType<Persistence["stats"]> {
+    return { bytes: this.#journalBytes, lagBytes: this.#unsyncedBytes, snapshots: this.#snapshots };
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#timer);
+    this.#stop.abort();
+    try {
+      await this.#snapshotting;
+      if (this.isJournalled) await this.#journal.sync();
+      else await this.#snapshot(true);
+    } finally {
+      await this.abandon();
+    }
+  }
+
+  async abandon(): Promise<void> {
+    clearInterval(this.#timer);
+    await this.#journal.close();
+    this.#directory.close();
+  }
+
+  /** Group commit: one sync covers every write that arrived during the one before. */
+  async #syncForWaiters(): Promise<void> {
+    this.#isSyncing = true;
+    while (this.#waiters.length > 0) {
+      const waiters = this.#waiters.splice(0);
+      const [version, bytes] = [this.#state.version, this.#unsyncedBytes];
+      const failure = await this.#journal
+        .sync()
+        .catch((error) => withOutcome(toRowlaneError(error), "unknown"));
+      if (!failure) {
+        this.#syncedVersion = version;
+        this.#unsyncedBytes = Math.max(0, this.#unsyncedBytes - bytes);
+      }
+      for (const waiter of waiters) waiter(failure ?? undefined);
+    }
+    this.#isSyncing = false;
+  }
+
+  #considerCompacting(): void {
+    const dueAtBytes = COMPACTION_RATIO * this.#state.memoryBytes;
+    if (this.#journalBytes >= dueAtBytes && performance.now() >= this.#retryAtMs) this.#startSnapshot();
+    this.#considerAtBytes = this.#journalBytes + MIN_COMPACTION_BYTES / 16;
+  }
+
+  #startSnapshot(): void {
+    if (this.#snapshotting || this.#stop.signal.aborted || this.#state.version === this.#snapshotVersion)
+      return;
+    this.#snapshotting = this.#snapshot(false)
+      .catch((error) => {
+        this.#retryAtMs = performance.now() + COMPACTION_RETRY_MS;
+        if (!this.#stop.signal.aborted)
+          this.#logger.error({ err: error }, "a snapshot failed; it will be tried again");
+      })
+      .finally(() => {
+        this.#snapshotting = undefined;
+      });
+  }
+
+  async #snapshot(isFinal: boolean): Promise<void> {
+    const { version } = this.#state;
+    const startMs = performance.now();
+    const [coveredBytes, coveredUnsyncedBytes] = [this.#journalBytes, this.#syncs ? 0 : this.#unsyncedBytes];
+    const retiring =
+      this.isJournalled && this.#journal.firstVersion <= version ? this.#rotate(version + 1) : undefined;
+    try {
+      await writeSnapshot(this.#directory, this.#state, isFinal, isFinal ? undefined : this.#stop.signal);
+    } finally {
+      await retiring?.close();
+    }
+    this.#snapshotVersion = version;
+    this.#snapshots++;
+    this.#journalBytes -= coveredBytes;
+    this.#unsyncedBytes -= coveredUnsyncedBytes;
+    this.#considerAtBytes = MIN_COMPACTION_BYTES;
+    await this.#directory.prune(version);
+    this.#logger.info({ version, tookMs: Math.round(performance.now() - startMs) }, "wrote a snapshot");
+  }
+
+  /** Returns the journal that is now complete. */
+  #rotate(firstVersion: number): Journal {
+    const complete = this.#journal;
+    complete.assertSound();
+    // No record of the new file may outlive one of the old.
+    if (this.#syncs) complete.syncNow();
+    this.#journal = new Journal(this.#directory, firstVersion, 0, this.#syncs);
+    return complete;
+  }
+}
+
+/** Locks a data directory, recovers what it holds, and keeps the store's mutations there. */
+export async function openDiskStore(
+  options: DiskOptions,
+  identity: ShardIdentity,
+  logger: Logger,
+): Promise<Store> {
+  const directory = new DataDirectory(options.data, identity);
+  const state = new State();
+  let persistence: DiskPersistence | undefined;
+  try {
+    const recovered = await recover(directory, state, logger);
+    await directory.prune(recovered.snapshotVersion);
+    persistence = new DiskPersistence(directory, state, recovered, options, logger);
+    const store = new Store({ state, persistence, maxMemoryBytes: options.maxMemory });
+    await store.durable();
+    return store;
+  } catch (error) {
+    state.close();
+    if (persistence) await persistence.abandon();
+    else directory.close();
+    throw storageError(error, "use", directory.path);
+  }
+}

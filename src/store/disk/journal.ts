@@ -1,0 +1,104 @@
+import {
+  closeSync,
+  constants,
+  fdatasync,
+  fdatasyncSync,
+  fsyncSync,
+  ftruncateSync,
+  openSync,
+  writeSync,
+  writevSync,
+} from "node:fs";
+import { promisify } from "node:util";
+import type { RowlaneError } from "../../base/errors.js";
+import type { Mutation } from "../mutation.js";
+import type { DataDirectory } from "./directory.js";
+import { storageError } from "./errors.js";
+import { encodeRecordHead } from "./record.js";
+
+const syncData = promisify(fdatasync);
+
+/** One journal file. A record is in the kernel's hands, and so safe from kill -9, when `append` returns. */
+export class Journal {
+  readonly firstVersion: number;
+  readonly path: string;
+  readonly #fd: number;
+  #endBytes: number;
+  #syncing: Promise<unknown> = Promise.resolve();
+  /** Set when the file's end is in doubt, after which nothing more may be added. */
+  #broken: RowlaneError | undefined;
+
+  /** Opens or creates it, and cuts off whatever lies past `endBytes`. */
+  constructor(directory: DataDirectory, firstVersion: number, endBytes: number, syncsDirectory: boolean) {
+    this.firstVersion = firstVersion;
+    this.path = directory.pathOf("journal", firstVersion);
+    this.#endBytes = endBytes;
+    try {
+      this.#fd = openSync(this.path, constants.O_WRONLY | constants.O_CREAT);
+      ftruncateSync(this.#fd, endBytes);
+      if (syncsDirectory) fsyncSync(directory.fd);
+    } catch (error) {
+      throw storageError(error, "open", this.path);
+    }
+  }
+
+  /** Returns the record's length. */
+  append(version: number, mutation: Mutation, body: Uint8Array): number {
+    if (this.#broken) throw this.#broken;
+    const head = encodeRecordHead(version, mutation, body);
+    const length = head.length + body.length;
+    try {
+      let written = writevSync(this.#fd, [head, body], this.#endBytes);
+      // A short write does not say why; writing the rest does.
+      while (written < length) {
+        const rest = written < head.length ? head.subarray(written) : body.subarray(written - head.length);
+        written += writeSync(this.#fd, rest, 0, rest.length, this.#endBytes + written);
+      }
+    } catch (error) {
+      this.#takeBack();
+      throw storageError(error, "write to", this.path);
+    }
+    this.#endBytes += length;
+    return length;
+  }
+
+  async sync(): Promise<void> {
+    if (this.#broken) throw this.#broken;
+    const syncing = syncData(this.#fd);
+    this.#syncing = Promise.allSettled([this.#syncing, syncing]).then(() => {});
+    await syncing.catch((error) => {
+      throw this.#break(error);
+    });
+  }
+
+  syncNow(): void {
+    try {
+      fdatasyncSync(this.#fd);
+    } catch (error) {
+      throw this.#break(error);
+    }
+  }
+
+  assertSound(): void {
+    if (this.#broken) throw this.#broken;
+  }
+
+  async close(): Promise<void> {
+    await this.#syncing;
+    closeSync(this.#fd);
+  }
+
+  /** After a failed sync the kernel may have dropped the pages, and a later sync would not say so. */
+  #break(error: unknown): RowlaneError {
+    this.#broken ??= storageError(error, "sync", this.path);
+    return this.#broken;
+  }
+
+  #takeBack(): void {
+    try {
+      ftruncateSync(this.#fd, this.#endBytes);
+    } catch (error) {
+      this.#broken = storageError(error, "truncate", this.path);
+    }
+  }
+}

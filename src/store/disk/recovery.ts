@@ -1,0 +1,102 @@
+import { setImmediate } from "node:timers/promises";
+import { messageOf, RowlaneError } from "../../base/errors.js";
+import type { Logger } from "../../base/logger.js";
+import type { State } from "../state.js";
+import type { DataDirectory } from "./directory.js";
+import { damaged, storageError } from "./errors.js";
+import { RecordReader, type StoredRecord } from "./record-reader.js";
+
+/** Leases and health checks need the event loop while a large shard loads. */
+const YIELD_EVERY_MS = 50;
+
+export interface Recovered {
+  snapshotVersion: number;
+  /** The journal to go on with, and where its last whole record ends. */
+  journal: { firstVersion: number; endBytes: number };
+  /** In all the journals since the snapshot. */
+  journalBytes: number;
+}
+
+function apply(state: State, { mutation, body }: StoredRecord, reader: RecordReader): void {
+  try {
+    for (const { table, atMost } of state.growthOf(mutation, body)) table.reserve(atMost);
+    state.apply(mutation, body);
+  } catch (error) {
+    if (error instanceof RowlaneError && error.code === "ERR_MEMORY_LIMIT") throw error;
+    const problem = error instanceof RowlaneError ? error.problem : messageOf(error);
+    throw damaged(reader.path, `the record before byte ${reader.position} cannot be applied (${problem})`);
+  }
+}
+
+/** Applies a file's records, each of which must have the version that `nextVersion` gives. */
+async function replay(
+  path: string,
+  state: State,
+  nextVersion: () => number,
+): Promise<{ reader: RecordReader; lastOp: string | undefined }> {
+  let reader: RecordReader | undefined;
+  try {
+    reader = new RecordReader(path);
+    let lastOp: string | undefined;
+    let yieldAtMs = performance.now() + YIELD_EVERY_MS;
+    for (let record = reader.next(nextVersion()); record; record = reader.next(nextVersion())) {
+      apply(state, record, reader);
+      state.version = record.version;
+      lastOp = record.mutation.op;
+      if (performance.now() < yieldAtMs) continue;
+      await setImmediate();
+      yieldAtMs = performance.now() + YIELD_EVERY_MS;
+    }
+    return { reader, lastOp };
+  } catch (error) {
+    throw storageError(error, "read", path);
+  } finally {
+    reader?.close();
+  }
+}
+
+/** Rebuilds `state` from the latest snapshot and the journals after it. Changes nothing on disk. */
+export async function recover(directory: DataDirectory, state: State, logger: Logger): Promise<Recovered> {
+  const snapshotVersion = directory.versionsOf("snapshot").at(-1) ?? 0;
+  if (snapshotVersion > 0) {
+    const { reader, lastOp } = await replay(
+      directory.pathOf("snapshot", snapshotVersion),
+      state,
+      () => snapshotVersion,
+    );
+    if (lastOp !== "restore" || reader.position < reader.sizeBytes)
+      throw damaged(reader.path, `it breaks off at byte ${reader.position}`);
+  }
+  const missing = (): RowlaneError =>
+    damaged(directory.pathOf("journal", state.version + 1), "it is missing, or the snapshot before it is");
+  const firstVersions = directory.versionsOf("journal").filter((first) => first > snapshotVersion);
+  if (firstVersions.length === 0 && state.boots.at(-1)?.journalled !== false) throw missing();
+
+  const recovered: Recovered = {
+    snapshotVersion,
+    journal: { firstVersion: state.version + 1, endBytes: 0 },
+    journalBytes: 0,
+  };
+  for (const firstVersion of firstVersions) {
+    if (firstVersion !== state.version + 1) throw missing();
+    const { reader } = await replay(
+      directory.pathOf("journal", firstVersion),
+      state,
+      () => state.version + 1,
+    );
+    const { path, position, sizeBytes } = reader;
+    if (position < sizeBytes) {
+      if (firstVersion !== firstVersions.at(-1)) throw damaged(path, `it breaks off at byte ${position}`);
+      logger.warn({ file: path, droppedBytes: sizeBytes - position }, "dropping the journal's torn tail");
+    }
+    recovered.journal = { firstVersion, endBytes: position };
+    recovered.journalBytes += position;
+  }
+  if (state.boots.at(-1)?.journalled === false && !state.isFinal) {
+    logger.warn(
+      { directory: directory.path },
+      "the last server here had no journal and did not shut down; writes since its last snapshot are lost",
+    );
+  }
+  return recovered;
+}

@@ -1,0 +1,80 @@
+import { fsync } from "node:fs";
+import { open, rename, rm } from "node:fs/promises";
+import { promisify } from "node:util";
+import type { Mutation } from "../mutation.js";
+import type { State } from "../state.js";
+import { NO_BODY } from "../store.js";
+import { TableSnapshot } from "../table.js";
+import { type DataDirectory, UNFINISHED } from "./directory.js";
+import { storageError } from "./errors.js";
+import { encodeRecordHead } from "./record.js";
+
+/** Fixes the state as it is now, and yields the records that would rebuild it. */
+function freeze(state: State, isFinal: boolean): { records: Iterable<Uint8Array[]>; close(): void } {
+  const { version, ledger, runs, boots } = state;
+  const encode = (mutation: Mutation, body: Uint8Array = NO_BODY): Uint8Array[] => [
+    encodeRecordHead(version, mutation, body),
+    body,
+  ];
+  const { writers, hasForgottenWriters } = ledger;
+  const last = encode({
+    op: "restore",
+    writers,
+    hasForgottenWriters,
+    runs: [...runs.values()],
+    boots,
+    isFinal,
+  });
+  const tables = [...state.tables.values()].map((table) => {
+    const { id, name, spec, stage, mergedFrom } = table;
+    const columns = table.columns.length;
+    const first = encode({ op: "create", table: id, name, spec, stage, mergedFrom });
+    return { id, columns, first, snapshot: new TableSnapshot(table, columns) };
+  });
+  function* records(): Generator<Uint8Array[]> {
+    for (const { id, columns, first, snapshot } of tables) {
+      yield first;
+      for (const { batch, rows } of snapshot.batches())
+        yield encode({ op: "put", table: id, rows, columns }, batch);
+      snapshot.close();
+    }
+    yield last;
+  }
+  const close = (): void => {
+    for (const { snapshot } of tables) snapshot.close();
+  };
+  return { records: records(), close };
+}
+
+/** Writes the state as it is at the moment of this call, a batch at a time, while it goes on changing. */
+export async function writeSnapshot(
+  directory: DataDirectory,
+  state: State,
+  isFinal: boolean,
+  signal?: AbortSignal,
+): Promise<void> {
+  const path = directory.pathOf("snapshot", state.version);
+  const frozen = freeze(state, isFinal);
+  try {
+    const file = await open(path + UNFINISHED, "w");
+    try {
+      for (const chunks of frozen.records) {
+        signal?.throwIfAborted();
+        const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+        const { bytesWritten } = await file.writev(chunks);
+        // A short write does not say why; writing the rest does.
+        if (bytesWritten < length) await file.writeFile(Buffer.concat(chunks).subarray(bytesWritten));
+      }
+      await file.datasync();
+    } finally {
+      await file.close();
+    }
+    await rename(path + UNFINISHED, path);
+    await promisify(fsync)(directory.fd);
+  } catch (error) {
+    await rm(path + UNFINISHED, { force: true });
+    throw storageError(error, "write", path);
+  } finally {
+    frozen.close();
+  }
+}

@@ -1,0 +1,75 @@
+// Every change to a shard. These are also the records of the journal and of snapshots: a stored format.
+import { z } from "zod";
+import { runIdSchema, stageSchema } from "../protocol/control.js";
+import {
+  learningRateSchema,
+  tableIdSchema,
+  tableNameSchema,
+  tableSpecSchema,
+} from "../protocol/table-spec.js";
+
+const count = z.int().min(0);
+/** A client's identity, and the number that it gave the write. */
+const write = z.tuple([count, count]).optional();
+const rows = { table: tableIdSchema, rows: count };
+const gradients = z.object({ ...rows, learningRate: learningRateSchema });
+
+const runSchema = z.object({
+  id: runIdSchema,
+  world: count,
+  divisor: count,
+  committed: z.int(),
+  status: z.enum(["open", "closed", "failed"]),
+  failure: z.string().optional(),
+  closedRanks: z.array(count),
+  tables: z.array(tableIdSchema),
+});
+export type RunState = z.output<typeof runSchema>;
+
+/** One life of the server's process. `after` is the version that it found. */
+const bootSchema = z.object({ id: z.string(), after: count, journalled: z.boolean() });
+export type Boot = z.output<typeof bootSchema>;
+
+const writerSchema = z.object({
+  id: count,
+  last: count,
+  floor: count,
+  gaps: z.array(z.tuple([count, count])),
+});
+export type WriterRecord = z.output<typeof writerSchema>;
+
+export const mutationSchema = z.discriminatedUnion("op", [
+  // The body of these is a batch: keys, and then cells.
+  z.object({ op: z.literal("put"), ...rows, columns: count, write }),
+  gradients.extend({ op: z.literal("update"), write }),
+  z.object({ op: z.literal("delete"), ...rows, write }),
+  // One batch after another, each padded to 8 bytes, applied together with the run's advance.
+  z.object({ op: z.literal("step"), run: runSchema, parts: z.array(gradients) }),
+
+  z.object({
+    op: z.literal("create"),
+    table: tableIdSchema,
+    name: tableNameSchema,
+    spec: tableSpecSchema,
+    stage: stageSchema,
+    mergedFrom: tableIdSchema.optional(),
+  }),
+  z.object({ op: z.literal("configure"), table: tableIdSchema, learningRate: learningRateSchema }),
+  z.object({ op: z.enum(["drop", "seal"]), tables: z.array(tableIdSchema) }),
+  z.object({ op: z.literal("publish"), tables: z.array(tableIdSchema), merge: z.boolean() }),
+  z.object({ op: z.literal("run"), run: runSchema }),
+  z.object({ op: z.literal("boot"), boot: bootSchema }),
+
+  // A snapshot's last record: all that is not in tables.
+  z.object({
+    op: z.literal("restore"),
+    writers: z.array(writerSchema),
+    hasForgottenWriters: z.boolean(),
+    runs: z.array(runSchema),
+    boots: z.array(bootSchema),
+    isFinal: z.boolean(),
+  }),
+]);
+
+export type Mutation = z.output<typeof mutationSchema>;
+export type MutationOf<Op extends Mutation["op"]> = Mutation & { op: Op };
