@@ -1,0 +1,88 @@
+// A process that plays one part in a benchmark, as its parent asks.
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { monitorEventLoopDelay } from "node:perf_hooks";
+import {
+  type ConnectOptions,
+  connect,
+  type ServeOptions,
+  type Server,
+  type ServerStats,
+  serve,
+} from "rowlane";
+import { allocate, type ListenOptions, listen } from "rowlane/transport";
+import { getting, rowlaneReader } from "./contestants.js";
+import type { Contestant, Sample } from "./measure.js";
+import { serveGrpc } from "./peers/grpc.js";
+import { churn } from "./suites/soak-client.js";
+import type { Workload } from "./workload.js";
+
+const LOOP_RESOLUTION_MS = 1;
+const loopDelay = monitorEventLoopDelay({ resolution: LOOP_RESOLUTION_MS });
+let server: Server | undefined;
+let reader: Contestant | undefined;
+
+const methods = {
+  async serve(options: ServeOptions): Promise<{ address: string; tookMs: number }> {
+    const startMs = performance.now();
+    server = await serve({ listen: "127.0.0.1:0", ...options });
+    return { address: server.address, tookMs: performance.now() - startMs };
+  },
+  stats: async (): Promise<ServerStats | undefined> => server?.stats(),
+  serveGrpc,
+  churn,
+
+  /** Grants a region to whoever calls "lease", and returns its last byte to whoever calls "peek". */
+  async lend(byteLength: number, options: Omit<ListenOptions, "onConnection">): Promise<string> {
+    const region = allocate(byteLength);
+    const bytes = region.view(Uint8Array).fill(1);
+    const listener = await listen("127.0.0.1:0", {
+      ...options,
+      onConnection(peer) {
+        peer.handle("lease", () => ({ meta: peer.grant(region, { access: "readwrite" }).descriptor }));
+        peer.handle("peek", () => ({ meta: bytes.at(-1) }));
+      },
+    });
+    return listener.address;
+  },
+
+  async prepareReader(
+    address: string,
+    options: ConnectOptions,
+    workload: Workload,
+    seed: number,
+  ): Promise<void> {
+    const client = await connect(address, options);
+    reader = getting(workload, rowlaneReader(await client.table("rows")), seed);
+  },
+  read: (durationMs: number): Promise<Sample> => (reader as Contestant)(durationMs),
+
+  /** Returns the milliseconds it took. */
+  async readFiles(directory: string): Promise<number> {
+    const startMs = performance.now();
+    for (const name of readdirSync(directory)) readFileSync(join(directory, name));
+    return performance.now() - startMs;
+  },
+
+  async watchLoop(): Promise<void> {
+    loopDelay.reset();
+    loopDelay.enable();
+  },
+  /** How late a 1 ms timer has been since `watchLoop`, at the 99th percentile. */
+  async loopDelayMs(): Promise<number> {
+    loopDelay.disable();
+    return Math.max(0, loopDelay.percentile(99) / 1e6 - LOOP_RESOLUTION_MS);
+  },
+
+  async usage(): Promise<{ rssBytes: number; cpuMs: number; descriptors: number }> {
+    const { user, system } = process.cpuUsage();
+    const descriptors = readdirSync("/proc/self/fd").length;
+    return { rssBytes: process.memoryUsage.rss(), cpuMs: (user + system) / 1000, descriptors };
+  },
+};
+export type Methods = typeof methods;
+
+process.on("disconnect", () => process.exit());
+process.on("message", async ({ method, args }: { method: keyof Methods; args: unknown[] }) => {
+  process.send?.({ result: await Reflect.apply(methods[method], undefined, args) });
+});
