@@ -1,0 +1,83 @@
+// @ts-check
+// Runs every *.test.js under test/, or under the paths given.
+//
+//   --name PATTERN      run only the tests whose names match
+//   ROWLANE_NO_SKIP=1   a skipped test fails the run, unless it wants samples that are not here
+import { existsSync, readdirSync, statSync } from "node:fs";
+import { join, relative, resolve } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { run } from "node:test";
+import { spec } from "node:test/reporters";
+import { parseArgs } from "node:util";
+
+const FILE_TIMEOUT_MS = 10 * 60_000;
+const HOST_CONCURRENCY = 2;
+
+const root = resolve(import.meta.dirname, "..");
+const { values: options, positionals: paths } = parseArgs({
+  options: { name: { type: "string" } },
+  allowPositionals: true,
+});
+
+/** @type {Set<string>} */
+const failedFiles = new Set();
+/** @type {string[]} */
+const forbiddenSkips = [];
+
+/** @param {string} path */
+function testFilesAt(path) {
+  if (!existsSync(path)) return [];
+  if (!statSync(path).isDirectory()) return [resolve(path)];
+  const names = readdirSync(path, { recursive: true, encoding: "utf8" });
+  return names.filter((name) => name.endsWith(".test.js")).map((name) => resolve(path, name));
+}
+
+/** @param {string} file */
+function bootsGuest(file) {
+  return file.startsWith(join(root, "test/rdma/"));
+}
+
+/** @param {string} reason */
+function isSkipAllowed(reason) {
+  // The samples are third-party files that a checkout does not have.
+  const wantsSamples = reason.includes("ROWLANE_SAMPLES") && !process.env.ROWLANE_SAMPLES;
+  return process.env.ROWLANE_NO_SKIP !== "1" || wantsSamples;
+}
+
+/**
+ * @param {string[]} files
+ * @param {number} concurrency
+ */
+async function runFiles(files, concurrency) {
+  if (files.length === 0) return;
+  const events = run({ files, concurrency, timeout: FILE_TIMEOUT_MS, testNamePatterns: options.name });
+  events.on("test:fail", ({ name, file = name }) => failedFiles.add(relative(root, file)));
+  events.on("test:pass", ({ name, skip }) => {
+    if (skip && !isSkipAllowed(String(skip))) forbiddenSkips.push(`${name}: ${skip}`);
+  });
+  await pipeline(events, new spec(), process.stdout, { end: false });
+}
+
+/**
+ * @param {string} heading
+ * @param {string[]} lines
+ */
+function failIfAny(heading, lines) {
+  if (lines.length === 0) return;
+  console.error(`\n${heading}\n  ${lines.join("\n  ")}`);
+  process.exitCode = 1;
+}
+
+const searched = paths.length > 0 ? paths : [join(root, "test")];
+const emptyPaths = searched.filter((path) => testFilesAt(path).length === 0);
+const files = [...new Set(searched.flatMap(testFilesAt))].sort();
+const guestFiles = files.filter(bootsGuest);
+const hostFiles = files.filter((file) => !bootsGuest(file));
+
+// An emulated guest needs two cores to itself, or its timeouts fire.
+await runFiles(guestFiles, 1);
+await runFiles(hostFiles, HOST_CONCURRENCY);
+
+failIfAny("No tests were found at:", emptyPaths);
+failIfAny("ROWLANE_NO_SKIP forbids these skips:", forbiddenSkips);
+failIfAny("Tests failed in:", [...failedFiles]);
