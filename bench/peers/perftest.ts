@@ -15,8 +15,7 @@ async function runPair(
 ): Promise<number[]> {
   const listening = 'until ss -Hltp | grep -q "pid=$server,"; do kill -0 $server || exit 1; sleep 0.05; done';
   const script = `${server} >/dev/null & server=$!; ${listening}; ${client} || { kill $server; exit 1; }; wait`;
-  const [program, ...args] = [...prefix, "sh", "-c", script] as [string, ...string[]];
-  const { stdout } = await run(program, args, { env: { ...process.env, ...env } });
+  const { stdout } = await run("env", [...prefix, "sh", "-c", script], { env: { ...process.env, ...env } });
   const line = stdout.split("\n").findLast((text) => /^[\s\d.]+$/.test(text) && text.trim() !== "");
   if (!line) throw new Error(`No result in the output of ${client}:\n${stdout}`);
   return line.trim().split(/\s+/).map(Number);

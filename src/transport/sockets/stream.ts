@@ -90,9 +90,7 @@ export class Stream {
     this.#targetAt = byteOffset;
     this.#remainingBytes = byteLength;
     this.#then = then;
-    if (this.#isPumping) return;
     this.pump();
-    this.#watch();
   }
 
   /** Skips the rest of what is expected, instead of storing it. */
@@ -125,6 +123,7 @@ export class Stream {
       return true;
     } finally {
       this.#isPumping = false;
+      this.#watch();
     }
   }
 
@@ -155,6 +154,8 @@ export class Stream {
   }
 
   #watch(): void {
+    // Between a reader's callback and its next `expect`, nothing seems to be expected.
+    if (this.#isPumping) return;
     this.#watcher.watchFor((this.#then ? READABLE : 0) | (this.#backlog.length > 0 ? WRITABLE : 0));
   }
 
