@@ -1,5 +1,6 @@
 import {
   closeSync,
+  existsSync,
   fsyncSync,
   mkdirSync,
   openSync,
@@ -30,6 +31,10 @@ export type ShardIdentity = z.output<typeof identitySchema>;
 
 /** A journal is named for the version of its first record, and a snapshot for the version that it holds. */
 export type FileKind = "journal" | "snapshot";
+
+export function holdsShard(path: string): boolean {
+  return existsSync(join(path, IDENTITY_FILE));
+}
 
 function describe({ shard, shards, hash }: ShardIdentity): string {
   return `shard ${shard} of ${shards} with hash ${hash}`;

@@ -17,8 +17,8 @@ export type Placer<Meta = unknown> = (announced: {
   lengths: number[];
 }) => readonly (ArrayBufferView | undefined)[] | undefined;
 
-/** What it returns answers a `call`. The sender is held back while many handlers are unfinished. */
 // biome-ignore lint/suspicious/noConfusingVoidType: a handler for `send` returns nothing.
-export type Handler<Meta = unknown> = (
-  message: Message<Meta>,
-) => OutgoingMessage | void | Promise<OutgoingMessage | void>;
+type Answer = OutgoingMessage | void;
+
+/** What it returns answers a `call`. The sender is held back while many handlers are unfinished. */
+export type Handler<Meta = unknown> = (message: Message<Meta>) => Answer | Promise<Answer>;

@@ -1,0 +1,58 @@
+// What the commands that talk to a server share.
+import type { Command, Option } from "commander";
+import { DEFAULT_ADDRESS } from "../base/address.js";
+import type { Client } from "../index.js";
+import { createLogger } from "./log.js";
+import { integer, serverLocation } from "./parsers.js";
+import { addSettings, jsonSetting, setting } from "./settings.js";
+import {
+  rdmaSettings,
+  type TransportFlags,
+  transportChoicesOf,
+  transportSettings,
+} from "./transport-settings.js";
+
+export interface ClientFlags extends TransportFlags {
+  server?: string | string[];
+  timeoutMs?: number;
+  json?: boolean;
+}
+
+export const IF_EXISTS = ["error", "replace", "merge"] as const;
+export type IfExists = (typeof IF_EXISTS)[number];
+
+export function ifExistsSetting(): Option {
+  return setting("--if-exists <action>", "what to do when a table exists", IF_EXISTS).default("error");
+}
+
+export function clientCommand(parent: Command, usage: string, defaultServer = DEFAULT_ADDRESS): Command {
+  const command = parent.command(usage).addOption(jsonSetting());
+  addSettings(command, "Connection:", [
+    setting(
+      "--server <address>",
+      `any shard, a list, or etcd://HOST:2379/NAME (default: ${defaultServer})`,
+      serverLocation,
+    ),
+    setting("--timeout-ms <n>", "limit for each request; 0 is none (default: 60000)", integer(0)),
+    ...transportSettings("warn"),
+  ]);
+  addSettings(command, "RDMA:", rdmaSettings());
+  return command;
+}
+
+export async function withClient<Result>(
+  flags: ClientFlags,
+  use: (client: Client) => Promise<Result>,
+): Promise<Result> {
+  const { connect } = await import("../index.js");
+  const client = await connect(flags.server ?? DEFAULT_ADDRESS, {
+    ...transportChoicesOf(flags),
+    timeoutMs: flags.timeoutMs,
+    logger: await createLogger(flags.logLevel),
+  });
+  try {
+    return await use(client);
+  } finally {
+    await client.close();
+  }
+}

@@ -1,0 +1,64 @@
+import type { Command } from "commander";
+import { DEFAULT_ADDRESS } from "../../base/address.js";
+import { createLogger } from "../log.js";
+import { printLines } from "../output.js";
+import { address, addressList, hostOrAddress, integer, nonEmpty, sizeBytes } from "../parsers.js";
+import { prepareDataDirectory } from "../serve/data-directory.js";
+import { DURABILITIES, HASHES, planServing, type ServeFlags } from "../serve/plan.js";
+import { runShard } from "../serve/run-shard.js";
+import { superviseShards } from "../serve/supervisor.js";
+import { addSettings, setting } from "../settings.js";
+import { stopSignal } from "../signals.js";
+import { insecureSetting, rdmaSettings, transportSettings } from "../transport-settings.js";
+
+const MAX_SHARDS = 4096;
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+export function addServe(program: Command): void {
+  const command = program.command("serve").description("serve tables, until SIGINT or SIGTERM").action(serve);
+  addSettings(command, "Options:", [
+    setting(
+      "--listen <address>",
+      `HOST:PORT; port 0 takes a free one (default: ${DEFAULT_ADDRESS})`,
+      address,
+    ),
+    setting("--shards <n>", "number of shards, one process each (default: 1)", integer(1, MAX_SHARDS)),
+    setting("--hash <name>", "how keys map to shards (default: city)", HASHES),
+    setting("--metrics <address>", "serve /metrics, /healthz and /readyz there", address),
+  ]);
+  addSettings(command, "Storage:", [
+    setting("--data <dir>", "keep the tables there (default: in memory only)", nonEmpty),
+    setting("--durability <mode>", "what an acknowledged write survives (default: journal)", DURABILITIES),
+    setting("--snapshot-interval-ms <n>", "time between snapshots", integer(1, MAX_TIMER_MS)),
+  ]);
+  addSettings(command, "One shard of a cluster:", [
+    setting("--shard <k>", "this shard's number, from 0", integer(0, MAX_SHARDS - 1)),
+    setting("--peers <addresses>", "every shard's address, in order, with commas between", addressList),
+    setting("--etcd <url>", "claim a shard through etcd", nonEmpty),
+    setting("--cluster <name>", "the cluster's name in etcd", nonEmpty),
+    setting("--lease-seconds <n>", "how long etcd keeps a dead shard's claim", integer(1)),
+    setting("--advertise <host>", "the HOST or HOST:PORT that clients dial", hostOrAddress),
+  ]);
+  addSettings(command, "Limits, for each shard:", [
+    setting("--max-memory <size>", "table memory, such as 512M or 2GiB (default: no limit)", sizeBytes),
+    setting("--max-connections <n>", "connected clients (default: 1024)", integer(1)),
+    setting("--max-held-bytes <size>", "gradients held for uncommitted steps", sizeBytes),
+    setting("--run-timeout-ms <n>", "silence after which a run is abandoned", integer(1, MAX_TIMER_MS)),
+  ]);
+  addSettings(command, "Connection:", [insecureSetting(), ...transportSettings("info")]);
+  addSettings(command, "RDMA:", rdmaSettings());
+}
+
+async function serve(flags: ServeFlags): Promise<void> {
+  const stop = stopSignal();
+  const { settings, processes } = planServing(flags);
+  const { logLevel } = flags;
+  if (settings.data !== undefined) prepareDataDirectory(settings.data, processes);
+  const announce = (listening: string): void => printLines([`listening on ${listening}`]);
+  if (processes > 1) {
+    const logger = await createLogger(logLevel);
+    await superviseShards({ settings, shards: processes, logLevel, logger, stop, onReady: announce });
+  } else {
+    await runShard({ settings, logLevel, stop, onReady: (server) => announce(server.address) });
+  }
+}

@@ -1,0 +1,114 @@
+import { readFileSync } from "node:fs";
+import { formatBytes, MIB } from "../../base/bytes.js";
+import { RowlaneError, toRowlaneError } from "../../base/errors.js";
+import { addonPath, core } from "../../base/native.js";
+import { listPorts, type Port } from "../../transport/fabrics/rdma/devices.js";
+import { memlockLimitBytes } from "../../transport/fabrics/rdma/memlock.js";
+import { choosePath } from "../../transport/fabrics/rdma/path-choice.js";
+import { verbs } from "../../transport/fabrics/rdma/verbs.js";
+import { type FabricName, listen, ping, type RdmaOptions } from "../../transport/index.js";
+import { FABRIC_NAMES } from "../../transport/settings.js";
+import type { FabricFinding, Findings, PortFinding, Problem } from "./findings.js";
+
+const TRIAL_TIMEOUT_MS = 15_000;
+/** Below this, connections get smaller slots and large regions cannot be registered. */
+const AMPLE_MEMLOCK_BYTES = 256 * MIB;
+const HUGE_PAGES_SWITCH = "/sys/kernel/mm/transparent_hugepage/enabled";
+
+export async function examineHost(rdma: RdmaOptions): Promise<Findings> {
+  const problems: Problem[] = [];
+  const coreAddon = attempt(problems, core);
+  const verbsAddon = attempt(problems, verbs);
+  const ports = (coreAddon && verbsAddon && attempt(problems, listPorts)) ?? [];
+  const chosen = ports.length > 0 ? attempt(problems, () => choosePath(ports, rdma, {})) : undefined;
+
+  const fabrics: FabricFinding[] = [];
+  for (const name of FABRIC_NAMES) {
+    // A trial that cannot succeed would only repeat a problem that is already listed.
+    const isWorthTrying = name === "rdma" ? chosen !== undefined : coreAddon !== undefined;
+    const roundTripUs = isWorthTrying ? await tryFabric(name, rdma, problems) : null;
+    fabrics.push({ name, works: roundTripUs !== null, roundTripUs });
+  }
+
+  const memlockBytes = memlockLimitBytes();
+  if (ports.length > 0 && memlockBytes < AMPLE_MEMLOCK_BYTES) {
+    const problem = `RDMA may lock only ${formatBytes(memlockBytes)}, which limits connections and regions`;
+    problems.push(problemOf(new RowlaneError("ERR_MEMLOCK_LIMIT", problem)));
+  }
+  const hugePages = readHugePagesMode();
+  if (hugePages === "never") {
+    problems.push({
+      problem: "Transparent huge pages are off, which slows lookups in large tables",
+      fix: `As root, write madvise to ${HUGE_PAGES_SWITCH}.`,
+    });
+  }
+
+  return {
+    ok: fabrics.some((fabric) => fabric.works),
+    node: process.versions.node,
+    platform: `${process.platform}-${process.arch}`,
+    addons: [
+      { name: "core", path: addonPath("core"), loaded: coreAddon !== undefined },
+      { name: "verbs", path: addonPath("verbs"), loaded: verbsAddon !== undefined },
+    ],
+    kernels: coreAddon?.kernels ?? null,
+    memlockBytes: Number.isFinite(memlockBytes) ? memlockBytes : null,
+    hugePages,
+    ports: ports.map((port) => findingOfPort(port, chosen?.gid)),
+    fabrics,
+    problems,
+  };
+}
+
+function problemOf(error: unknown): Problem {
+  const { problem, remedy } = toRowlaneError(error);
+  return { problem, fix: remedy };
+}
+
+function attempt<Result>(problems: Problem[], step: () => Result): Result | undefined {
+  try {
+    return step();
+  } catch (error) {
+    problems.push(problemOf(error));
+    return undefined;
+  }
+}
+
+/** Connects this process to itself over the fabric. Gives the round trip, or null if that fails. */
+async function tryFabric(name: FabricName, rdma: RdmaOptions, problems: Problem[]): Promise<number | null> {
+  const options = { transport: name, rdma, timeoutMs: TRIAL_TIMEOUT_MS };
+  try {
+    const listener = await listen("127.0.0.1:0", { ...options, onConnection() {} });
+    const report = await ping(listener.address, options).finally(() => listener.close());
+    return report.roundTripUs;
+  } catch (error) {
+    const { problem, fix } = problemOf(error instanceof Error ? (error.cause ?? error) : error);
+    problems.push({ problem: `A connection over ${name} failed: ${problem}`, fix });
+    return null;
+  }
+}
+
+function readHugePagesMode(): string {
+  try {
+    return /\[(\w+)\]/.exec(readFileSync(HUGE_PAGES_SWITCH, "utf8"))?.[1] ?? "unknown";
+  } catch {
+    return "unavailable";
+  }
+}
+
+function findingOfPort(port: Port, chosenGid: Port["gids"][number] | undefined): PortFinding {
+  return {
+    device: port.device.name,
+    port: port.number,
+    state: port.state,
+    link: port.link,
+    mtu: port.mtuBytes,
+    gids: port.gids.map((gid) => ({
+      index: gid.index,
+      gid: gid.text,
+      roceVersion: gid.roceVersion ?? null,
+      interface: gid.interfaceName ?? null,
+      chosen: gid === chosenGid,
+    })),
+  };
+}

@@ -1,0 +1,30 @@
+import { CommanderError } from "commander";
+import { type ErrorCode, RowlaneError, toRowlaneError } from "../base/errors.js";
+import { escapeText } from "./output.js";
+
+export const EXIT_FAILURE = 1;
+const EXIT_WRONG_CALL = 2;
+
+const WRONG_CALL_CODES: readonly ErrorCode[] = [
+  "ERR_INVALID_OPTION",
+  "ERR_INVALID_ARGUMENT",
+  "ERR_INVALID_KEY",
+  "ERR_INSECURE_LISTEN",
+];
+
+export function wrongCall(problem: string, remedy: string): RowlaneError {
+  return new RowlaneError("ERR_INVALID_OPTION", problem, { remedy });
+}
+
+/** Prints the error on stderr and sets the exit status. */
+export function reportFailure(error: unknown): void {
+  if (error instanceof CommanderError) {
+    // Commander has printed it already, and also throws after --help and --version.
+    process.exitCode = error.exitCode === 0 ? 0 : EXIT_WRONG_CALL;
+    return;
+  }
+  const { code, message, cause } = toRowlaneError(error);
+  process.stderr.write(`error: ${escapeText(message)} (${code})\n`);
+  if (code === "ERR_INTERNAL" && cause instanceof Error) process.stderr.write(`${cause.stack}\n`);
+  process.exitCode = WRONG_CALL_CODES.includes(code) ? EXIT_WRONG_CALL : EXIT_FAILURE;
+}

@@ -1,0 +1,39 @@
+#!/usr/bin/env node
+import { createRequire } from "node:module";
+import { Command } from "commander";
+import { addBench } from "./commands/bench.js";
+import { addCheckpoint } from "./commands/checkpoint.js";
+import { addDoctor } from "./commands/doctor.js";
+import { addExport } from "./commands/export.js";
+import { addGet } from "./commands/get.js";
+import { addImport } from "./commands/import.js";
+import { addPing } from "./commands/ping.js";
+import { addServe } from "./commands/serve.js";
+import { addTables } from "./commands/tables.js";
+import { reportFailure } from "./failure.js";
+import { escapeLines, ignoreClosedPipes } from "./output.js";
+import { dropEmptyVariables, readSwitchVariables } from "./settings.js";
+
+const { version, description } = createRequire(import.meta.url)("../../package.json");
+
+const program = new Command("rowlane")
+  .description(description)
+  .version(version)
+  .exitOverride()
+  .configureOutput({ outputError: (text, write) => write(escapeLines(text)) })
+  .hook("preAction", (_program, command) => readSwitchVariables(command));
+
+// Each command imports the library only when it runs, which keeps --help and usage errors quick.
+addServe(program);
+addPing(program);
+addDoctor(program);
+addTables(program);
+addGet(program);
+addImport(program);
+addExport(program);
+addCheckpoint(program);
+addBench(program);
+
+ignoreClosedPipes();
+dropEmptyVariables();
+await program.parseAsync().catch(reportFailure);

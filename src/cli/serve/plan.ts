@@ -1,0 +1,86 @@
+// Turns the flags of `rowlane serve` into what to run, and refuses those that do not go together.
+import { DEFAULT_ADDRESS } from "../../base/address.js";
+import type { ServeOptions } from "../../index.js";
+import { wrongCall } from "../failure.js";
+import { type TransportFlags, transportChoicesOf } from "../transport-settings.js";
+
+export const DURABILITIES = ["journal", "fsync", "snapshot"] as const;
+export const HASHES = ["city", "mod"] as const;
+
+/** Plain data, so that it can be sent to a shard's process. */
+export type ShardSettings = Omit<ServeOptions, "logger"> & { listen: string };
+
+export type ServeFlags = TransportFlags &
+  Omit<ServeOptions, keyof TransportFlags | "logger" | "rdma" | "token">;
+
+export interface Plan {
+  settings: ShardSettings;
+  /** More than one are supervised; a single shard runs in this process. */
+  processes: number;
+}
+
+/** Each of these flags means nothing without one of those listed. */
+const COMPANIONS: [keyof ServeFlags, (keyof ServeFlags)[]][] = [
+  ["shard", ["peers", "etcd"]],
+  ["peers", ["shard"]],
+  ["etcd", ["cluster"]],
+  ["cluster", ["etcd"]],
+  ["leaseSeconds", ["etcd"]],
+  ["durability", ["data"]],
+  ["snapshotIntervalMs", ["data"]],
+];
+
+export function planServing(flags: ServeFlags): Plan {
+  checkCompanions(flags);
+  checkPeers(flags);
+  const { shard, peers, etcd } = flags;
+  const settings: ShardSettings = {
+    ...transportChoicesOf(flags),
+    listen: flags.listen ?? peers?.[shard ?? 0] ?? DEFAULT_ADDRESS,
+    insecure: flags.insecure,
+    metrics: flags.metrics,
+    data: flags.data,
+    durability: flags.durability,
+    snapshotIntervalMs: flags.snapshotIntervalMs,
+    shard,
+    shards: flags.shards ?? peers?.length,
+    peers,
+    hash: flags.hash,
+    advertise: flags.advertise,
+    etcd,
+    cluster: flags.cluster,
+    leaseSeconds: flags.leaseSeconds,
+    maxMemory: flags.maxMemory,
+    maxConnections: flags.maxConnections,
+    maxHeldBytes: flags.maxHeldBytes,
+    runTimeoutMs: flags.runTimeoutMs,
+  };
+  const isClusterMember = peers !== undefined || etcd !== undefined;
+  return { settings, processes: isClusterMember ? 1 : (flags.shards ?? 1) };
+}
+
+function flagOf(name: string): string {
+  return `--${name.replace(/[A-Z]/g, "-$&").toLowerCase()}`;
+}
+
+function checkCompanions(flags: ServeFlags): void {
+  const isGiven = (name: keyof ServeFlags): boolean => flags[name] !== undefined;
+  for (const [name, companions] of COMPANIONS) {
+    if (!isGiven(name) || companions.some(isGiven)) continue;
+    const needed = companions.map(flagOf).join(" or ");
+    throw wrongCall(
+      `${flagOf(name)} needs ${needed}`,
+      "Give both, as flags or ROWLANE_ variables, or neither.",
+    );
+  }
+}
+
+function checkPeers({ peers, shard = 0, shards, etcd }: ServeFlags): void {
+  if (peers === undefined) return;
+  if (etcd !== undefined) throw wrongCall("--peers and --etcd both give the shard map", "Choose one.");
+  const listed = `--peers lists ${peers.length}`;
+  if (shards !== undefined && shards !== peers.length) {
+    throw wrongCall(`--shards is ${shards}, but ${listed}`, "Leave out --shards.");
+  }
+  if (shard >= peers.length) throw wrongCall(`--shard is ${shard}, but ${listed}`, "Shards count from 0.");
+}

@@ -1,0 +1,82 @@
+// The settings of every command that makes or accepts connections.
+import { readFileSync } from "node:fs";
+import { InvalidArgumentError, type Option } from "commander";
+import { messageOf } from "../base/errors.js";
+import type { RdmaOptions } from "../transport/index.js";
+import { LOG_LEVELS, type LogLevel } from "./log.js";
+import { integer, nonEmpty, transportList } from "./parsers.js";
+import { setting } from "./settings.js";
+
+export interface RdmaFlags {
+  device?: string;
+  devicePort?: number;
+  gidIndex?: number;
+  trafficClass?: number;
+  serviceLevel?: number;
+  qpPerTransfer?: number;
+  ece: boolean;
+}
+
+export interface TransportFlags extends RdmaFlags {
+  transport?: string;
+  /** The file's content. */
+  tokenFile?: string;
+  spinUs?: number;
+  logLevel: LogLevel;
+}
+
+/** Plain data, so that it can be sent to a child process. */
+export interface TransportChoices {
+  transport: string | undefined;
+  token: string | undefined;
+  spinUs: number | undefined;
+  rdma: RdmaOptions;
+}
+
+export function rdmaSettings(): Option[] {
+  return [
+    setting("--device <name>", "RDMA device (default: the best active one)", nonEmpty),
+    setting("--device-port <n>", "port of that device", integer(1, 255)),
+    setting("--gid-index <n>", "GID to use (default: routable RoCE v2)", integer(0, 255)),
+    setting("--traffic-class <n>", "IP traffic class (default: the peer's)", integer(0, 255)),
+    setting("--service-level <n>", "service level (default: the peer's)", integer(0, 15)),
+    setting("--qp-per-transfer <n>", "queue pairs for each connection (default: 4)", integer(1, 64)),
+    setting("--no-ece", "do not negotiate enhanced connection establishment"),
+  ];
+}
+
+export function transportSettings(logLevel: LogLevel): Option[] {
+  return [
+    setting("--transport <name>", "auto (default), shm, rdma, tcp, or a list", transportList),
+    setting("--token-file <file>", "file with the shared secret; or set ROWLANE_TOKEN", readToken),
+    setting("--spin-us <n>", "how long to poll before sleeping (default: 50)", integer(0, 1_000_000)),
+    setting("--log-level <level>", "least level to log on stderr", LOG_LEVELS).default(logLevel),
+  ];
+}
+
+export function insecureSetting(): Option {
+  return setting("--insecure", "listen beyond loopback without a token");
+}
+
+export function rdmaOptionsOf(flags: RdmaFlags): RdmaOptions {
+  const { device, devicePort, gidIndex, trafficClass, serviceLevel, qpPerTransfer } = flags;
+  // Commander defaults --no-ece to true, which must not override ROWLANE_ECE.
+  const ece = flags.ece ? undefined : false;
+  return { device, port: devicePort, gidIndex, trafficClass, serviceLevel, qpPerTransfer, ece };
+}
+
+export function transportChoicesOf(flags: TransportFlags): TransportChoices {
+  const { transport, tokenFile, spinUs } = flags;
+  return { transport, token: tokenFile, spinUs, rdma: rdmaOptionsOf(flags) };
+}
+
+function readToken(path: string): string {
+  let token: string;
+  try {
+    token = readFileSync(path, "utf8").trim();
+  } catch (error) {
+    throw new InvalidArgumentError(`Cannot read it: ${messageOf(error)}.`);
+  }
+  if (token === "") throw new InvalidArgumentError("The file is empty.");
+  return token;
+}
