@@ -1,0 +1,52 @@
+import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { assertFailure, scratchDirectory } from "../support/cli.js";
+import { startNode } from "../support/process.js";
+
+const DEMO = new URL("../../build/examples/demo.js", import.meta.url);
+const samples = process.env.ROWLANE_SAMPLES;
+
+async function runDemo(t, args, options) {
+  const { code, stdout, stderr } = await startNode(t, DEMO, args, options).exited;
+  assert.equal(code, 0, stderr);
+  const epochs = Array.from(stdout.matchAll(/^ +(\d+) +([\d.]+) +([\d.]+) +[\d,]+$/gm), (match) => {
+    const [epoch, trainRmse, testRmse] = match.slice(1).map(Number);
+    return { epoch, trainRmse, testRmse };
+  });
+  return { stdout, first: epochs[0], last: epochs.at(-1) };
+}
+
+test("the demo learns generated ratings on two shards, and recommends", async (t) => {
+  const { stdout, first, last } = await runDemo(t, []);
+  assert.equal(stdout.match(/^Shard \d at 127\.0\.0\.1:\d+ over shm$/gm).length, 2);
+  assert.ok(last.testRmse < first.testRmse / 2, stdout);
+  assert.equal(stdout.match(/^For user \d+: (item \d+ \(\d\.\d stars\)(, |$)){3}/gm).length, 3);
+});
+
+test("the demo reaches the reference error on MovieLens", {
+  skip: !samples && "set ROWLANE_SAMPLES to a folder with ml-latest-small-ratings.csv",
+}, async (t) => {
+  const { stdout, last } = await runDemo(t, [join(samples, "ml-latest-small-ratings.csv")]);
+  t.diagnostic(JSON.stringify(last));
+  assert.match(stdout, /^100,004 ratings by 671 users of 9,066 items$/m);
+  assert.equal(last.epoch, 20);
+  assert.ok(last.testRmse <= 0.9, stdout);
+  assert.ok(last.trainRmse <= 0.66, stdout);
+});
+
+test("the demo finds a file where npm was called, and names what is wrong with it", async (t) => {
+  const env = { INIT_CWD: scratchDirectory(t) };
+  writeFileSync(join(env.INIT_CWD, "few.csv"), "userId,movieId,rating\n1,2,3\n");
+  const run = (name) => startNode(t, DEMO, [name], { env }).exited;
+  assertFailure(await run("few.csv"), 1, /Cannot read few\.csv: it has 1 ratings/);
+  assertFailure(await run("none.csv"), 1, /Cannot read none\.csv: .*no such file/);
+});
+
+test("the demo's shards end when it is killed", async (t) => {
+  const demo = startNode(t, DEMO);
+  await demo.waitForLine(/^Shard 1 at/);
+  // The shards share the demo's stdout, which closes only once all three have ended.
+  assert.equal((await demo.kill("SIGKILL")).signal, "SIGKILL");
+});
