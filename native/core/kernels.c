@@ -1,6 +1,7 @@
 #include "kernels.h"
 
 #ifdef __AVX2__
+#include <immintrin.h>
 #define KERNELS avx2_kernels
 #define KERNELS_NAME "avx2"
 #else
@@ -25,6 +26,7 @@ static inline float float_of(uint32_t bits) {
 static inline void copy_row(char *to, const char *from, size_t bytes) {
   typedef char Vector __attribute__((vector_size(32), aligned(1), may_alias));
   size_t at = 0;
+#pragma GCC unroll 4
   for (; at + sizeof(Vector) <= bytes; at += sizeof(Vector))
     *(Vector *)(to + at) = *(const Vector *)(from + at);
   for (; at < bytes; at += 4)
@@ -32,13 +34,39 @@ static inline void copy_row(char *to, const char *from, size_t bytes) {
 }
 
 static void copy_rows(void *const *to, const void *const *from, size_t rows, size_t bytes) {
+  size_t ahead = rows_ahead(bytes);
   for (size_t i = 0; i < rows; i++) {
-    if (i + PREFETCH_AHEAD < rows) prefetch_row(from[i + PREFETCH_AHEAD], bytes);
+    if (i + ahead < rows) prefetch_row(from[i + ahead], bytes);
     copy_row(to[i], from[i], bytes);
   }
 }
 
+// An ordinary store must first take its cache line back from the core that last read it.
+static void stream_rows(void *const *to, const void *const *from, size_t rows, size_t bytes) {
+#ifdef __AVX2__
+  uintptr_t low_bits = bytes;
+  for (size_t i = 0; i < rows; i++)
+    low_bits |= (uintptr_t)to[i];
+  if (low_bits % CACHE_LINE_BYTES == 0) {
+    size_t ahead = rows_ahead(bytes);
+    for (size_t i = 0; i < rows; i++) {
+      if (i + ahead < rows) prefetch_row(from[i + ahead], bytes);
+      __m256i *target = to[i];
+      const __m256i *source = from[i];
+#pragma GCC unroll 4
+      for (size_t at = 0; at < bytes / sizeof *target; at++)
+        _mm256_stream_si256(target + at, _mm256_loadu_si256(source + at));
+    }
+    // These stores are not otherwise ordered before the doorbell.
+    _mm_sfence();
+    return;
+  }
+#endif
+  copy_rows(to, from, rows, bytes);
+}
+
 static void add_scaled(float *restrict sum, const float *restrict row, float weight, size_t dim) {
+#pragma GCC unroll 4
   for (size_t i = 0; i < dim; i++)
     sum[i] += weight * row[i];
 }
@@ -161,5 +189,11 @@ static void adamw(void *const *cells, const float *restrict gradient, size_t dim
 }
 
 const Kernels KERNELS = {
-    KERNELS_NAME, copy_rows, add_scaled, all_finite, initialize, {sgd, adagrad, rowwise_adagrad, adamw},
+    KERNELS_NAME,
+    copy_rows,
+    stream_rows,
+    add_scaled,
+    all_finite,
+    initialize,
+    {sgd, adagrad, rowwise_adagrad, adamw},
 };

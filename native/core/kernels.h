@@ -8,7 +8,7 @@
 
 // Batches are walked in tiles of this many rows, so that their scratch arrays fit the stack.
 #define TILE_ROWS 512
-#define PREFETCH_AHEAD 16
+#define CACHE_LINE_BYTES 64
 #define MAX_COLUMNS 4
 
 typedef enum { INIT_ZEROS, INIT_UNIFORM, INIT_NORMAL } InitKind;
@@ -26,10 +26,14 @@ typedef struct {
 // `cells` holds the row and then its optimizer state, one pointer for each column.
 typedef void OptimizerStep(void *const *cells, const float *gradient, size_t dim, const Hyperparameters *);
 
+// `bytes` is a multiple of 4.
+typedef void CopyRows(void *const *to, const void *const *from, size_t rows, size_t bytes);
+
 typedef struct {
   const char *name;
-  // `bytes` is a multiple of 4.
-  void (*copy_rows)(void *const *to, const void *const *from, size_t rows, size_t bytes);
+  CopyRows *copy_rows;
+  // Writes past the cache where it can: for many rows that another core is about to read.
+  CopyRows *stream_rows;
   void (*add_scaled)(float *sum, const float *row, float weight, size_t dim);
   bool (*all_finite)(const float *values, size_t count);
   void (*initialize)(float *row, size_t dim, const Init *init, uint64_t key);
@@ -50,8 +54,16 @@ static inline size_t tile_rows(size_t remaining) {
   return remaining < TILE_ROWS ? remaining : TILE_ROWS;
 }
 
+// GCC deletes calls to a function that only prefetches, unless it has inlined them first.
+#define PREFETCHER static inline __attribute__((always_inline))
+
+// How many rows ahead to prefetch, so that about as many cache lines are on their way at any width.
+static inline size_t rows_ahead(size_t row_bytes) {
+  return row_bytes > 2 * CACHE_LINE_BYTES ? 8 : 16;
+}
+
 // Asks for a row's first cache lines; the hardware prefetcher follows on from there.
-static inline void prefetch_row(const void *row, size_t bytes) {
-  __builtin_prefetch(row);
-  if (bytes > 64) __builtin_prefetch((const char *)row + 64);
+PREFETCHER void prefetch_row(const void *row, size_t bytes) {
+  for (size_t at = 0; at < bytes && at < 4 * CACHE_LINE_BYTES; at += CACHE_LINE_BYTES)
+    __builtin_prefetch((const char *)row + at);
 }

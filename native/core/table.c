@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/random.h>
 
+#define INTO_L2 2
+
 // Must agree with `columnsOf` in src/protocol/table-spec.ts.
 static void create_columns(Table *table) {
   size_t dim = table->dim;
@@ -74,27 +76,36 @@ typedef struct {
   uint32_t rows[TILE_ROWS];
 } Tile;
 
-static void find_tile(const Table *table, const uint64_t *keys, size_t remaining, Tile *tile) {
+// Also starts to fetch the rows' first `columns` columns. In a loop this tight their page walks overlap.
+static void find_tile(const Table *table, const uint64_t *keys, size_t remaining, size_t columns,
+                      Tile *tile) {
   tile->count = tile_rows(remaining);
   memcpy(tile->keys, keys, tile->count * sizeof *keys);
   index_find_tile(&table->index, tile->keys, tile->count, tile->rows);
+  for (const Column *column = table->columns; column < table->columns + columns; column++) {
+    for (size_t i = 0; i < tile->count; i++) {
+      if (tile->rows[i] != NO_ROW) __builtin_prefetch(column_cell(column, tile->rows[i]), 0, INTO_L2);
+    }
+  }
 }
 
-static inline void prefetch_ahead(const Table *table, const Tile *tile, size_t at, size_t columns) {
-  if (at + PREFETCH_AHEAD >= tile->count || tile->rows[at + PREFETCH_AHEAD] == NO_ROW) return;
+PREFETCHER void prefetch_ahead(const Table *table, const Tile *tile, size_t at, size_t columns) {
+  size_t later = at + rows_ahead(table->columns[0].cell_bytes);
+  if (later >= tile->count || tile->rows[later] == NO_ROW) return;
   for (const Column *column = table->columns; column < table->columns + columns; column++) {
-    prefetch_row(column_cell(column, tile->rows[at + PREFETCH_AHEAD]), column->cell_bytes);
+    prefetch_row(column_cell(column, tile->rows[later]), column->cell_bytes);
   }
 }
 
 uint64_t table_get(Table *table, const uint64_t *keys, size_t count, float *values, uint8_t *found,
-                   bool zeros) {
+                   bool zeros, bool streams) {
+  CopyRows *copy = streams ? kernels->stream_rows : kernels->copy_rows;
   index_advance(&table->index, count);
   const Init init = zeros ? (Init){.kind = INIT_ZEROS} : table->init;
   uint64_t misses = 0;
   Tile tile;
   for (size_t first = 0; first < count; first += tile.count) {
-    find_tile(table, keys + first, count - first, &tile);
+    find_tile(table, keys + first, count - first, 1, &tile);
     void *to[TILE_ROWS];
     const void *from[TILE_ROWS];
     size_t hits = 0;
@@ -108,7 +119,7 @@ uint64_t table_get(Table *table, const uint64_t *keys, size_t count, float *valu
         from[hits++] = column_cell(&table->columns[0], tile.rows[i]);
       }
     }
-    if (hits) kernels->copy_rows(to, from, hits, table->columns[0].cell_bytes);
+    if (hits) copy(to, from, hits, table->columns[0].cell_bytes);
     misses += tile.count - hits;
   }
   return misses;
@@ -122,7 +133,7 @@ uint64_t table_pool(Table *table, const uint64_t *keys, const uint32_t *bags, co
   uint64_t misses = 0;
   Tile tile;
   for (size_t first = 0; first < count; first += tile.count) {
-    find_tile(table, keys + first, count - first, &tile);
+    find_tile(table, keys + first, count - first, 1, &tile);
     for (size_t i = 0; i < tile.count; i++) {
       prefetch_ahead(table, &tile, i, 1);
       uint32_t bag = ((const volatile uint32_t *)bags)[first + i];
@@ -141,7 +152,7 @@ uint64_t table_count_missing(const Table *table, const uint64_t *keys, size_t co
   uint64_t misses = 0;
   Tile tile;
   for (size_t first = 0; first < count; first += tile.count) {
-    find_tile(table, keys + first, count - first, &tile);
+    find_tile(table, keys + first, count - first, 0, &tile);
     for (size_t i = 0; i < tile.count; i++)
       misses += tile.rows[i] == NO_ROW;
   }
@@ -179,7 +190,7 @@ static inline uint32_t writable_row(Table *table, uint64_t key, uint32_t row, bo
 bool table_put(Table *table, const uint64_t *keys, size_t count, const uint8_t *cells, size_t columns) {
   Tile tile;
   for (size_t first = 0; first < count; first += tile.count) {
-    find_tile(table, keys + first, count - first, &tile);
+    find_tile(table, keys + first, count - first, columns, &tile);
     for (size_t i = 0; i < tile.count; i++) {
       prefetch_ahead(table, &tile, i, columns);
       uint32_t row = writable_row(table, tile.keys[i], tile.rows[i], false);
@@ -199,7 +210,7 @@ bool table_update(Table *table, const uint64_t *keys, size_t count, const float 
   OptimizerStep *step = kernels->steps[table->optimizer];
   Tile tile;
   for (size_t first = 0; first < count; first += tile.count) {
-    find_tile(table, keys + first, count - first, &tile);
+    find_tile(table, keys + first, count - first, table->column_count, &tile);
     for (size_t i = 0; i < tile.count; i++) {
       prefetch_ahead(table, &tile, i, table->column_count);
       uint32_t row = writable_row(table, tile.keys[i], tile.rows[i], true);

@@ -33,7 +33,7 @@ bool table_reserve(Table *table, uint64_t new_rows);
 
 // These read each key once, so `keys` may be memory that a peer can write. Both return the misses.
 uint64_t table_get(Table *table, const uint64_t *keys, size_t count, float *values, uint8_t *found,
-                   bool zeros);
+                   bool zeros, bool streams);
 uint64_t table_pool(Table *table, const uint64_t *keys, const uint32_t *bags, const float *weights,
                     size_t count, float *sums, size_t bag_count, bool zeros);
 uint64_t table_count_missing(const Table *table, const uint64_t *keys, size_t count);

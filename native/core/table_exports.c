@@ -63,13 +63,14 @@ static napi_value get(Call *call) {
   Batch batch = next_batch(call);
   bool zeros = next_u32(call);
   bool flags_found = next_u32(call);
+  bool streams = next_u32(call);
   if (call->failed) return NULL;
   size_t value_bytes = batch.count * batch.table->columns[0].cell_bytes;
   uint8_t *out = next_range(call, value_bytes + (flags_found ? batch.count : 0), sizeof(float));
   if (call->failed || batch.count == 0) return make_number(call, 0);
   uint8_t *found = flags_found ? out + value_bytes : NULL;
-  return make_number(call,
-                     (double)table_get(batch.table, batch.keys, batch.count, (float *)out, found, zeros));
+  uint64_t misses = table_get(batch.table, batch.keys, batch.count, (float *)out, found, zeros, streams);
+  return make_number(call, (double)misses);
 }
 
 static napi_value pool(Call *call) {

@@ -51,7 +51,7 @@ export interface CoreAddon {
   tableRows(table: Table): number;
   tableBytesWith(table: Table, newRows: number): number;
   tableReserve(table: Table, newRows: number): void;
-  tableGet(...args: [...Keys, zeros: Flag, flagsFound: Flag, ...out: At]): number;
+  tableGet(...args: [...Keys, zeros: Flag, flagsFound: Flag, streams: Flag, ...out: At]): number;
   tablePool(
     ...args: [
       ...Keys,

@@ -154,8 +154,12 @@ function sourcesOf(pooled: Bags, keyCount: number): GradientSources {
 export function prepareGradients(keys: Keys, gradients: Float32Array, dim: number, pooled?: Bags): RowBatch {
   const sources = pooled && sourcesOf(pooled, keys.length);
   checkRows(gradients, pooled ? pooled.offsets.length - 1 : keys.length, dim, "gradients");
-  checkFinite(gradients, dim, "gradients");
+  // An empty bag's gradient is in no sum. Otherwise finite sums vouch for all that went into them.
+  if (pooled) checkFinite(gradients, dim, "gradients");
   const merged = sumGradients({ keys, rows: gradients }, dim, sources);
-  if (merged.rows !== gradients) checkFinite(merged.rows, dim, "The sum of each key's gradients");
+  if (!core().allFinite(merged.rows.length, merged.rows, 0)) {
+    checkFinite(gradients, dim, "gradients");
+    checkFinite(merged.rows, dim, "The sum of each key's gradients");
+  }
   return merged;
 }

@@ -123,6 +123,9 @@ export abstract class Call<Result> {
     return undefined;
   }
 
+  /** Called once, when no chunk will be built again. */
+  protected onEnd(): void {}
+
   run(what: string, { timeoutMs = this.cluster.timeoutMs, signal }: WaitOptions): Promise<Result> {
     this.#deadline = new Deadline(what, timeoutMs, signal, this);
     this.cluster.pendingCalls++;
@@ -229,6 +232,7 @@ export abstract class Call<Result> {
     this.#deadline.end();
     this.#deadline = undefined;
     this.cluster.pendingCalls--;
+    this.onEnd();
     return true;
   }
 }

@@ -1,3 +1,4 @@
+import { giveBack } from "../base/spare-memory.js";
 import type { RowBatch } from "../protocol/merge.js";
 import { flatPayloadBytes, itemsWithin, OP } from "../protocol/ops.js";
 import {
@@ -68,4 +69,8 @@ export class WriteCall extends TableCall<void> {
   accept(): void {}
 
   protected result(): void {}
+
+  protected override onEnd(): void {
+    giveBack(this.#batch.rows);
+  }
 }

@@ -1,6 +1,7 @@
 // Merges a batch's repeated keys. Distinct keys keep the order in which they first appear.
-import { unfilledBytes } from "../base/bytes.js";
+import { bytesOf } from "../base/bytes.js";
 import { core } from "../base/native.js";
+import { borrowFloats } from "../base/spare-memory.js";
 import { gather, type Keys, scatter } from "./payloads.js";
 import { FLOAT_BYTES, KEY_BYTES } from "./table-spec.js";
 
@@ -26,8 +27,7 @@ function group(keys: Keys): { groups: Uint32Array; distinct: number } {
 
 function distinctKeys(keys: Keys, groups: Uint32Array, distinct: number): BigUint64Array {
   const merged = new BigUint64Array(distinct);
-  const bytes = new Uint8Array(keys.buffer, keys.byteOffset, keys.byteLength);
-  scatter(merged, KEY_BYTES, { start: 0, count: keys.length, picks: groups }, bytes, 0);
+  scatter(merged, KEY_BYTES, { start: 0, count: keys.length, picks: groups }, bytesOf(keys), 0);
   return merged;
 }
 
@@ -39,9 +39,9 @@ export function keepLastRows(batch: RowBatch, dim: number): RowBatch {
   for (let position = 0; position < keys.length; position++)
     lastPositions[groups[position] as number] = position;
   const rowBytes = dim * FLOAT_BYTES;
-  const kept = unfilledBytes(distinct * rowBytes);
-  gather(kept, 0, rowBytes, rows, rowBytes, { start: 0, count: distinct, picks: lastPositions });
-  return { keys: distinctKeys(keys, groups, distinct), rows: new Float32Array(kept.buffer) };
+  const kept = borrowFloats(distinct * dim);
+  gather(bytesOf(kept), 0, rowBytes, rows, rowBytes, { start: 0, count: distinct, picks: lastPositions });
+  return { keys: distinctKeys(keys, groups, distinct), rows: kept };
 }
 
 /** Adds in float32, in the order given. */
@@ -51,7 +51,7 @@ export function sumGradients(batch: RowBatch, dim: number, sources?: GradientSou
   if (distinct === keys.length && !sources) return batch;
   const rowBytes = dim * FLOAT_BYTES;
   // Negative zero is the one value that leaves every addend as it is, zeros' signs included.
-  const sums = new Float32Array(unfilledBytes(distinct * rowBytes).buffer).fill(-0);
+  const sums = borrowFloats(distinct * dim).fill(-0);
   core().addRows(
     keys.length,
     rowBytes,

@@ -1,4 +1,5 @@
 // Reads work on the slots in place: the native loops take each key once, and no key can do harm.
+import { KIB } from "../base/bytes.js";
 import { RowlaneError } from "../base/errors.js";
 import { core } from "../base/native.js";
 import { FLAG } from "../protocol/ops.js";
@@ -9,6 +10,8 @@ import { checkDim, tableOf } from "./request-table.js";
 import type { Shard } from "./shard.js";
 
 const BAG_BYTES = 4;
+/** From here on, an answer for another core is written faster past the cache than through it. */
+const STREAMED_BYTES = 128 * KIB;
 
 function checkSizes({ descriptor }: ServedRequest, payloadBytes: number, responseBytes: number): void {
   if (descriptor.payloadBytes !== payloadBytes || descriptor.payloadOffset % KEY_BYTES !== 0) {
@@ -44,6 +47,7 @@ export function serveGet({ store, counters }: Shard, request: ServedRequest): nu
     request.payloadAt,
     zeros,
     flagsFound,
+    request.wire.crossesCores && responseBytes >= STREAMED_BYTES ? 1 : 0,
     responses.bytes,
     request.at,
   );

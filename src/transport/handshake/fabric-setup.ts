@@ -129,7 +129,16 @@ async function openSlots(
   const inbox = region.view(Uint8Array);
   return {
     region,
-    wire: { ...geometry, lanes, sharesMemory, inbox, outbox, source: fabric, onDoorbell: () => {} },
+    wire: {
+      ...geometry,
+      lanes,
+      sharesMemory,
+      crossesCores: sharesMemory,
+      inbox,
+      outbox,
+      source: fabric,
+      onDoorbell: () => {},
+    },
   };
 }
 

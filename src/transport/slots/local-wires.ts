@@ -23,6 +23,7 @@ export function localWires(geometry: Geometry): { client: SlotWire; server: Slot
     ...geometry,
     lanes: 1,
     sharesMemory: true,
+    crossesCores: false,
     inbox,
     outbox: { bytes, publish: (_lane, _offset, _byteLength, _wordOffset, doorbell) => ring(doorbell) },
     source,

@@ -71,6 +71,8 @@ export class SlotMemory {
 export interface SlotWire extends Geometry {
   readonly lanes: number;
   readonly sharesMemory: boolean;
+  /** Whether what is built in the outbox is next read by another process. */
+  readonly crossesCores: boolean;
   /** Where the peer's bytes arrive. */
   readonly inbox: Uint8Array;
   readonly outbox: Mirror;
