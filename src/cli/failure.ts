@@ -12,18 +12,29 @@ const WRONG_CALL_CODES: readonly ErrorCode[] = [
   "ERR_INSECURE_LISTEN",
 ];
 
+/** Commander also throws after it has printed help or the version. */
+const PRINTED_BY_COMMANDER = ["commander.help", "commander.helpDisplayed", "commander.version"];
+
 export function wrongCall(problem: string, remedy: string): RowlaneError {
   return new RowlaneError("ERR_INVALID_OPTION", problem, { remedy });
 }
 
+function usageError({ message }: CommanderError): RowlaneError {
+  const problem = message
+    .replace(/^error: /, "")
+    .replace("\n(Did", " (did")
+    .replace(/\.$/, "");
+  return wrongCall(problem, "See --help for the usage.");
+}
+
 /** Prints the error on stderr and sets the exit status. */
 export function reportFailure(error: unknown): void {
-  if (error instanceof CommanderError) {
-    // Commander has printed it already, and also throws after --help and --version.
+  if (error instanceof CommanderError && PRINTED_BY_COMMANDER.includes(error.code)) {
     process.exitCode = error.exitCode === 0 ? 0 : EXIT_WRONG_CALL;
     return;
   }
-  const { code, message, cause } = toRowlaneError(error);
+  const { code, message, cause } =
+    error instanceof CommanderError ? usageError(error) : toRowlaneError(error);
   process.stderr.write(`error: ${escapeText(message)} (${code})\n`);
   if (code === "ERR_INTERNAL" && cause instanceof Error) process.stderr.write(`${cause.stack}\n`);
   process.exitCode = WRONG_CALL_CODES.includes(code) ? EXIT_WRONG_CALL : EXIT_FAILURE;

@@ -4,6 +4,7 @@ import { Command } from "commander";
 import { addBench } from "./commands/bench.js";
 import { addCheckpoint } from "./commands/checkpoint.js";
 import { addDoctor } from "./commands/doctor.js";
+import { addDrop } from "./commands/drop.js";
 import { addExport } from "./commands/export.js";
 import { addGet } from "./commands/get.js";
 import { addImport } from "./commands/import.js";
@@ -11,7 +12,7 @@ import { addPing } from "./commands/ping.js";
 import { addServe } from "./commands/serve.js";
 import { addTables } from "./commands/tables.js";
 import { reportFailure } from "./failure.js";
-import { escapeLines, ignoreClosedPipes } from "./output.js";
+import { ignoreClosedPipes } from "./output.js";
 import { dropEmptyVariables, readSwitchVariables } from "./settings.js";
 
 const { version, description } = createRequire(import.meta.url)("../../package.json");
@@ -20,7 +21,7 @@ const program = new Command("rowlane")
   .description(description)
   .version(version)
   .exitOverride()
-  .configureOutput({ outputError: (text, write) => write(escapeLines(text)) })
+  .configureOutput({ outputError() {} }) // reportFailure prints them, as it does every other error.
   .hook("preAction", (_program, command) => readSwitchVariables(command));
 
 // Each command imports the library only when it runs, which keeps --help and usage errors quick.
@@ -31,6 +32,7 @@ addTables(program);
 addGet(program);
 addImport(program);
 addExport(program);
+addDrop(program);
 addCheckpoint(program);
 addBench(program);
 

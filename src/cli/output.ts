@@ -10,10 +10,6 @@ export function escapeText(text: string): string {
   return text.replace(UNSAFE_CHARACTERS, asEscape);
 }
 
-export function escapeLines(text: string): string {
-  return text.split("\n").map(escapeText).join("\n");
-}
-
 export function printLines(lines: readonly string[]): void {
   process.stdout.write(lines.map((line) => `${escapeText(line)}\n`).join(""));
 }

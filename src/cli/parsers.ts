@@ -48,8 +48,12 @@ export function addressList(text: string): string[] {
   return text.split(",").map((entry) => address(entry.trim()));
 }
 
+export function hasPort(hostOrAddress: string): boolean {
+  return /:\d+$/.test(hostOrAddress);
+}
+
 export function hostOrAddress(text: string): string {
-  address(/:\d+$/.test(text) ? text : `${text}:0`);
+  address(hasPort(text) ? text : `${text}:0`);
   return text;
 }
 

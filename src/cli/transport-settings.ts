@@ -78,5 +78,9 @@ function readToken(path: string): string {
     throw new InvalidArgumentError(`Cannot read it: ${messageOf(error)}.`);
   }
   if (token === "") throw new InvalidArgumentError("The file is empty.");
+  // Bytes that are not UTF-8 all read as U+FFFD, which would make a random secret easy to guess.
+  if (/[\p{Cc}\uFFFD]/u.test(token)) {
+    throw new InvalidArgumentError("It must hold one line of UTF-8 text, as from `openssl rand -hex 32`.");
+  }
   return token;
 }

@@ -82,6 +82,9 @@ async function sweep(
 
   const results: Result[] = [];
   for (const [operation, move] of Object.entries(operations)) {
+    // Otherwise the first size would measure the compiler.
+    const smallest = region.view(Uint8Array, 0, 1);
+    await measure({ seconds, inFlight, stop }, () => move(smallest));
     for (const sizeBytes of sizesUpTo(maxSize)) {
       const local = region.view(Uint8Array, 0, sizeBytes);
       const { p50Us, p99Us } = await measure({ seconds, inFlight: 1, stop }, () => move(local));

@@ -33,7 +33,10 @@ export function addBench(program: Command): void {
   ]);
 }
 
-async function bench(target: string | undefined, flags: BenchFlags): Promise<void> {
+async function bench(target: string | undefined, flags: BenchFlags, command: Command): Promise<void> {
+  if (flags.link && command.getOptionValueSource("server") === "cli") {
+    throw wrongCall("--link takes no --server", "Give the other end's address after --link.");
+  }
   if (flags.listen !== undefined) {
     if (!flags.link)
       throw wrongCall("--listen needs --link", "To measure a server, start it with `rowlane serve`.");

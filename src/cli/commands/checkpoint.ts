@@ -36,7 +36,10 @@ async function load(directory: string, flags: ClientFlags & { ifExists: IfExists
   const loaded = await withClient(flags, (client) =>
     client.loadCheckpoint(directory, { ifExists: flags.ifExists, signal: stopSignal() }),
   );
-  printResult(flags, loaded, () => [`loaded ${describeTables(loaded.tables)} from ${directory}`]);
+  printResult(flags, loaded, () => [
+    `loaded ${describeTables(loaded.tables)} from ${directory}`,
+    ...(loaded.metadata === undefined ? [] : [`metadata: ${JSON.stringify(loaded.metadata)}`]),
+  ]);
 }
 
 function describeTables(tables: readonly { rows: number }[]): string {

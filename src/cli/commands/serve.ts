@@ -22,28 +22,50 @@ export function addServe(program: Command): void {
       `HOST:PORT; port 0 takes a free one (default: ${DEFAULT_ADDRESS})`,
       address,
     ),
-    setting("--shards <n>", "number of shards, one process each (default: 1)", integer(1, MAX_SHARDS)),
+    setting(
+      "--shards <n>",
+      "processes to start; with --etcd, the cluster's size (default: 1)",
+      integer(1, MAX_SHARDS),
+    ),
     setting("--hash <name>", "how keys map to shards (default: city)", HASHES),
     setting("--metrics <address>", "serve /metrics, /healthz and /readyz there", address),
   ]);
   addSettings(command, "Storage:", [
     setting("--data <dir>", "keep the tables there (default: in memory only)", nonEmpty),
     setting("--durability <mode>", "what an acknowledged write survives (default: journal)", DURABILITIES),
-    setting("--snapshot-interval-ms <n>", "time between snapshots", integer(1, MAX_TIMER_MS)),
+    setting(
+      "--snapshot-interval-ms <n>",
+      "time between snapshots (default: 60000)",
+      integer(1, MAX_TIMER_MS),
+    ),
   ]);
   addSettings(command, "One shard of a cluster:", [
     setting("--shard <k>", "this shard's number, from 0", integer(0, MAX_SHARDS - 1)),
     setting("--peers <addresses>", "every shard's address, in order, with commas between", addressList),
     setting("--etcd <url>", "claim a shard through etcd", nonEmpty),
     setting("--cluster <name>", "the cluster's name in etcd", nonEmpty),
-    setting("--lease-seconds <n>", "how long etcd keeps a dead shard's claim", integer(1)),
+    setting(
+      "--lease-seconds <n>",
+      "how long etcd keeps a dead shard's claim (default: 5)",
+      integer(1, 86_400),
+    ),
     setting("--advertise <host>", "the HOST or HOST:PORT that clients dial", hostOrAddress),
   ]);
   addSettings(command, "Limits, for each shard:", [
     setting("--max-memory <size>", "table memory, such as 512M or 2GiB (default: no limit)", sizeBytes),
     setting("--max-connections <n>", "connected clients (default: 1024)", integer(1)),
-    setting("--max-held-bytes <size>", "gradients held for uncommitted steps", sizeBytes),
-    setting("--run-timeout-ms <n>", "silence after which a run is abandoned", integer(1, MAX_TIMER_MS)),
+    setting("--max-pending-handshakes <n>", "clients that are still connecting (default: 512)", integer(2)),
+    setting(
+      "--handshake-timeout-ms <n>",
+      "time for a client to connect (default: 15000)",
+      integer(1, MAX_TIMER_MS),
+    ),
+    setting("--max-held-bytes <size>", "gradients held for uncommitted steps (default: 1GiB)", sizeBytes),
+    setting(
+      "--run-timeout-ms <n>",
+      "silence after which a run is abandoned (default: 300000)",
+      integer(1, MAX_TIMER_MS),
+    ),
   ]);
   addSettings(command, "Connection:", [insecureSetting(), ...transportSettings("info")]);
   addSettings(command, "RDMA:", rdmaSettings());

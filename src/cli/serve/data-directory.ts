@@ -4,6 +4,7 @@ import { existsSync, mkdirSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { quote, RowlaneError, toRowlaneError } from "../../base/errors.js";
 import { holdsShard } from "../../store/disk/directory.js";
+import { countOf } from "../output.js";
 
 const SHARD_DIRECTORY = /^shard-\d+$/;
 const RESHARDING = "To reshard, run `rowlane checkpoint save`, then load it into a server with a new --data.";
@@ -18,7 +19,7 @@ export function prepareDataDirectory(data: string, processes: number): void {
     const wanted =
       processes === 1 ? [] : Array.from({ length: processes }, (_, shard) => shardDirectory(data, shard));
     if (existsSync(data)) checkLayout(data, wanted);
-    // All at once, so that a start that is cut short leaves the right count behind.
+    // All at once, so that a start that is cut short does not look like a lost directory.
     for (const directory of wanted) mkdirSync(directory, { recursive: true, mode: 0o700 });
   } catch (error) {
     throw toRowlaneError(error, "ERR_STORAGE", `Cannot use ${quote(data)} for --data`);
@@ -31,11 +32,14 @@ function checkLayout(data: string, wanted: string[]): void {
   }
   const names = readdirSync(data).filter((name) => SHARD_DIRECTORY.test(name));
   const found = names.map((name) => join(data, name));
-  if (!found.some(holdsShard)) return;
-  if (found.length === wanted.length && wanted.every((directory) => found.includes(directory))) return;
+  // A start that failed may have left empty directories, and those do not count.
+  const used = found.filter(holdsShard);
+  if (used.length === 0) return;
+  const isAllWanted = used.every((directory) => wanted.includes(directory));
+  if (isAllWanted && wanted.every((directory) => found.includes(directory))) return;
   throw mismatch(
-    `${quote(data)} holds the data of ${found.length} shards, not ${Math.max(wanted.length, 1)}`,
-    `Start with --shards ${found.length}, or put back any shard's directory that is missing.`,
+    `${quote(data)} holds the data of ${countOf(used.length, "shard")}, not ${Math.max(wanted.length, 1)}`,
+    `Start with --shards ${used.length}, or put back any shard's directory that is missing.`,
   );
 }
 

@@ -1,7 +1,8 @@
 // Turns the flags of `rowlane serve` into what to run, and refuses those that do not go together.
-import { DEFAULT_ADDRESS } from "../../base/address.js";
+import { DEFAULT_ADDRESS, parseAddress } from "../../base/address.js";
 import type { ServeOptions } from "../../index.js";
 import { wrongCall } from "../failure.js";
+import { hasPort } from "../parsers.js";
 import { type TransportFlags, transportChoicesOf } from "../transport-settings.js";
 
 export const DURABILITIES = ["journal", "fsync", "snapshot"] as const;
@@ -34,9 +35,12 @@ export function planServing(flags: ServeFlags): Plan {
   checkCompanions(flags);
   checkPeers(flags);
   const { shard, peers, etcd } = flags;
+  const isClusterMember = peers !== undefined || etcd !== undefined;
+  const processes = isClusterMember ? 1 : (flags.shards ?? 1);
+  const listen = flags.listen ?? peers?.[shard ?? 0] ?? DEFAULT_ADDRESS;
   const settings: ShardSettings = {
     ...transportChoicesOf(flags),
-    listen: flags.listen ?? peers?.[shard ?? 0] ?? DEFAULT_ADDRESS,
+    listen,
     insecure: flags.insecure,
     metrics: flags.metrics,
     data: flags.data,
@@ -46,17 +50,27 @@ export function planServing(flags: ServeFlags): Plan {
     shards: flags.shards ?? peers?.length,
     peers,
     hash: flags.hash,
-    advertise: flags.advertise,
+    advertise: processes === 1 ? withPort(flags.advertise, listen) : flags.advertise,
     etcd,
     cluster: flags.cluster,
     leaseSeconds: flags.leaseSeconds,
     maxMemory: flags.maxMemory,
     maxConnections: flags.maxConnections,
+    maxPendingHandshakes: flags.maxPendingHandshakes,
+    handshakeTimeoutMs: flags.handshakeTimeoutMs,
     maxHeldBytes: flags.maxHeldBytes,
     runTimeoutMs: flags.runTimeoutMs,
   };
-  const isClusterMember = peers !== undefined || etcd !== undefined;
-  return { settings, processes: isClusterMember ? 1 : (flags.shards ?? 1) };
+  return { settings, processes };
+}
+
+/** A bare host takes the port that is listened on. */
+export function withPort(advertise: string | undefined, listen: string): string | undefined {
+  if (advertise === undefined || hasPort(advertise)) return advertise;
+  const { port } = parseAddress(listen);
+  if (port === 0)
+    throw wrongCall("--advertise has no port, and --listen has port 0", "Listen on a fixed port.");
+  return `${advertise}:${port}`;
 }
 
 function flagOf(name: string): string {

@@ -14,7 +14,11 @@ export interface ShardRun {
 export async function runShard({ settings, logLevel, stop, onReady }: ShardRun): Promise<void> {
   const { serve } = await import("../../index.js");
   const logger = await createLogger(logLevel, { pid: process.pid });
-  const server = await serve({ ...settings, logger });
+  // A start may wait long for etcd or a large recovery, and has nothing to drain yet.
+  const quit = (): never => process.exit(0);
+  if (stop.aborted) quit();
+  stop.addEventListener("abort", quit);
+  const server = await serve({ ...settings, logger }).finally(() => stop.removeEventListener("abort", quit));
   const { shard, address, metricsAddress } = server;
   logger.info({ shard, address, metricsAddress }, "shard ready");
   onReady(server);

@@ -2,9 +2,10 @@ import { formatAddress, parseAddress } from "../../base/address.js";
 import type { Logger } from "../../base/logger.js";
 import { wrongCall } from "../failure.js";
 import type { LogLevel } from "../log.js";
+import { hasPort } from "../parsers.js";
 import { untilAborted } from "../signals.js";
 import { shardDirectory } from "./data-directory.js";
-import type { ShardSettings } from "./plan.js";
+import { type ShardSettings, withPort } from "./plan.js";
 import { SupervisedShard } from "./supervised-shard.js";
 
 const MAX_PORT = 65_535;
@@ -66,9 +67,6 @@ function addressOfShard(first: string, shard: number, flag: string): string {
 }
 
 function advertisedAddress(listening: string, shard: number, advertise: string | undefined): string {
-  if (advertise === undefined) return listening;
-  const hasPort = /:\d+$/.test(advertise);
-  return hasPort
-    ? addressOfShard(advertise, shard, "--advertise")
-    : `${advertise}:${parseAddress(listening).port}`;
+  if (advertise !== undefined && hasPort(advertise)) return addressOfShard(advertise, shard, "--advertise");
+  return withPort(advertise, listening) ?? listening;
 }
