@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { describe, it } from "node:test";
 import fc from "fast-check";
 import {
@@ -12,14 +11,13 @@ import {
   V2_REFUSAL,
   whyUnusable,
 } from "../../dist/transport/handshake/hello.js";
+import { isV2, vectors } from "./support/vectors.js";
 
-const vectors = JSON.parse(readFileSync(new URL("../fixtures/vectors/handshake.json", import.meta.url)));
 const FUZZING = { seed: 7470, numRuns: 2000 };
 const PROTOCOL_ERROR = { name: "RowlaneError", code: "ERR_PROTOCOL" };
 
 const fromHex = (hex) => new Uint8Array(Buffer.from(hex.replaceAll(" ", ""), "hex"));
 const toHex = (bytes) => Buffer.from(bytes).toString("hex");
-const isV2 = (vector) => vector.hex.startsWith("52444d41");
 
 const VALID_BODY = vectors.hellos.find(({ name }) => name === "valid").hex.slice(16);
 const NONCE = "000102030405060708090a0b0c0d0e0f";
