@@ -73,14 +73,7 @@ export class HeldStep {
 
   /** Whether the chunk is already held. Throws if it contradicts what is. */
   isRepeat({ header, table, packet }: Chunk): boolean {
-    const { rank, step, chunk, chunks, learningRate } = header;
-    const rate = (table && this.#learningRates.get(table)) ?? learningRate;
-    if (rate !== learningRate) {
-      throw new RowlaneError(
-        "ERR_RUN_MISMATCH",
-        `Step ${step} has learning rate ${rate}, and rank ${rank} gave ${learningRate}`,
-      );
-    }
+    const { rank, step, chunk, chunks } = header;
     const held = this.#ranks.get(rank);
     const earlier = held?.chunks.get(chunk);
     if (held && held.expected !== chunks) {
@@ -97,11 +90,11 @@ export class HeldStep {
 
   add(chunk: Chunk): void {
     const { header, table } = chunk;
+    if (table) this.#agreeOnRate(table, header);
     const held = this.#ranks.get(header.rank) ?? { expected: header.chunks, chunks: new Map() };
     this.#ranks.set(header.rank, held);
     held.chunks.set(header.chunk, chunk);
     if (held.chunks.size === held.expected) this.#completeRanks++;
-    if (table) this.#learningRates.set(table, header.learningRate);
     this.bytes += heldBytesOf(chunk);
   }
 
@@ -127,5 +120,16 @@ export class HeldStep {
       at += bytes;
     }
     return { parts: merged.map(({ part }) => part), body };
+  }
+
+  #agreeOnRate(table: Table, { step, rank, learningRate }: CommitHeader): void {
+    const rate = this.#learningRates.get(table) ?? learningRate;
+    this.#learningRates.set(table, rate);
+    if (rate === learningRate) return;
+    const [had, given] = [rate, learningRate].map((float32) => Number(float32.toPrecision(7)));
+    throw new RowlaneError(
+      "ERR_RUN_MISMATCH",
+      `Step ${step} has learning rate ${had} for ${quote(table.name)}, and rank ${rank} gave ${given}`,
+    );
   }
 }

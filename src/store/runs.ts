@@ -87,15 +87,11 @@ export class Runs {
   #start({ header, table }: Chunk, firstStep: number): RunState {
     const { runId, world, divisor, kind, step } = header;
     const id = String(runId);
-    if (kind === COMMIT_KIND.submit && table) this.#freeUp(table);
     // An abort is remembered, so that the ranks yet to come fail instead of waiting.
     const isStart = (kind === COMMIT_KIND.submit && step === firstStep) || kind === COMMIT_KIND.abort;
     if (!isStart) return this.#usable(id);
-    if (this.open.length >= MAX_OPEN_RUNS) {
-      throw new RowlaneError("ERR_RUN_TOO_LARGE", `A shard holds at most ${MAX_OPEN_RUNS} open runs`, {
-        remedy: "Close or abort finished runs.",
-      });
-    }
+    if (table) this.#freeUp(table);
+    this.#makeRoomForRun();
     return this.#save({
       id,
       world,
@@ -107,12 +103,27 @@ export class Runs {
     });
   }
 
+  #isAbandoned({ id }: RunState): boolean {
+    return performance.now() - (this.#activeAtMs.get(id) ?? this.#startedAtMs) >= this.#limits.runTimeoutMs;
+  }
+
+  #makeRoomForRun(): void {
+    const { open } = this;
+    if (open.length < MAX_OPEN_RUNS) return;
+    const abandoned = open.find((run) => this.#isAbandoned(run));
+    if (!abandoned) {
+      throw new RowlaneError("ERR_RUN_TOO_LARGE", `A shard holds at most ${MAX_OPEN_RUNS} open runs`, {
+        remedy: "Close or abort finished runs.",
+      });
+    }
+    this.#fail(abandoned, "it was abandoned, and another run took its place");
+  }
+
   /** A table takes one run at a time. One that has been silent for too long gives way. */
   #freeUp(table: Table): void {
     const holder = this.open.find((run) => run.tables.includes(table.id));
     if (!holder) return;
-    const idleMs = performance.now() - (this.#activeAtMs.get(holder.id) ?? this.#startedAtMs);
-    if (idleMs < this.#limits.runTimeoutMs) {
+    if (!this.#isAbandoned(holder)) {
       throw new RowlaneError(
         "ERR_RUN_MISMATCH",
         `Table ${quote(table.name)} is being trained by run ${holder.id}`,

@@ -32,8 +32,8 @@ export class WriteLedger {
     record.last = number;
   }
 
-  get writers(): WriterRecord[] {
-    return [...this.#writers.values()];
+  copyWriters(): WriterRecord[] {
+    return Array.from(this.#writers.values(), (record) => ({ ...record, gaps: [...record.gaps] }));
   }
 
   restore(writers: readonly WriterRecord[], hasForgottenWriters: boolean): void {

@@ -12,7 +12,7 @@ import {
 } from "node:fs";
 import { rm } from "node:fs/promises";
 import { constants } from "node:os";
-import { join, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { z } from "zod";
 import { quote, RowlaneError } from "../../base/errors.js";
 import { core, errnoName } from "../../base/native.js";
@@ -36,6 +36,43 @@ export function holdsShard(path: string): boolean {
   return existsSync(join(path, IDENTITY_FILE));
 }
 
+function readIdentity(directory: string): ShardIdentity {
+  const path = join(directory, IDENTITY_FILE);
+  const subject = quote(path, 1000);
+  const bytes = readFileSync(path);
+  const { format } = validateJson(z.object({ format: z.int().min(1) }), bytes, "ERR_DATA_CORRUPT", subject);
+  if (format > DATA_FORMAT) {
+    throw new RowlaneError(
+      "ERR_FORMAT_TOO_NEW",
+      `${subject} has format ${format}, and this release reads up to ${DATA_FORMAT}`,
+    );
+  }
+  return validateJson(identitySchema, bytes, "ERR_DATA_CORRUPT", subject);
+}
+
+/** The shard whose data a directory holds, if any. */
+export function storedIdentity(directory: string | undefined): ShardIdentity | undefined {
+  if (directory === undefined || !holdsShard(directory)) return undefined;
+  try {
+    return readIdentity(directory);
+  } catch (error) {
+    throw storageError(error, "read", directory);
+  }
+}
+
+/** A new directory survives a power loss only once its parent has been synced. */
+function createDurably(path: string): void {
+  const firstCreated = mkdirSync(path, { recursive: true });
+  for (let created = path; firstCreated && created.startsWith(firstCreated); created = dirname(created)) {
+    const parent = openSync(dirname(created), "r");
+    try {
+      fsyncSync(parent);
+    } finally {
+      closeSync(parent);
+    }
+  }
+}
+
 function describe({ shard, shards, hash }: ShardIdentity): string {
   return `shard ${shard} of ${shards} with hash ${hash}`;
 }
@@ -48,7 +85,7 @@ export class DataDirectory {
   constructor(path: string, identity: ShardIdentity) {
     this.path = resolve(path);
     try {
-      mkdirSync(this.path, { recursive: true });
+      createDurably(this.path);
       this.fd = openSync(this.path, "r");
     } catch (error) {
       throw storageError(error, "open", this.path);
@@ -106,21 +143,7 @@ export class DataDirectory {
   }
 
   #checkIdentity(wanted: ShardIdentity): void {
-    const path = join(this.path, IDENTITY_FILE);
-    const bytes = readFileSync(path);
-    const { format } = validateJson(
-      z.object({ format: z.int().min(1) }),
-      bytes,
-      "ERR_DATA_CORRUPT",
-      quote(path, 1000),
-    );
-    if (format > DATA_FORMAT) {
-      throw new RowlaneError(
-        "ERR_FORMAT_TOO_NEW",
-        `${quote(path, 1000)} has format ${format}, and this release reads up to ${DATA_FORMAT}`,
-      );
-    }
-    const found = validateJson(identitySchema, bytes, "ERR_DATA_CORRUPT", quote(path, 1000));
+    const found = readIdentity(this.path);
     if (describe(found) !== describe(wanted)) {
       throw new RowlaneError(
         "ERR_DATA_MISMATCH",

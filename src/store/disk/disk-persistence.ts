@@ -1,3 +1,4 @@
+import { rmSync } from "node:fs";
 import { MIB } from "../../base/bytes.js";
 import { toRowlaneError, withOutcome } from "../../base/errors.js";
 import type { Logger } from "../../base/logger.js";
@@ -171,7 +172,13 @@ class DiskPersistence implements Persistence {
     complete.assertSound();
     // No record of the new file may outlive one of the old.
     if (this.#syncs) complete.syncNow();
-    this.#journal = new Journal(this.#directory, firstVersion, 0, this.#syncs);
+    try {
+      this.#journal = new Journal(this.#directory, firstVersion, 0, this.#syncs);
+    } catch (error) {
+      // The old journal goes on past this version, and a start would take the empty file for a gap.
+      rmSync(this.#directory.pathOf("journal", firstVersion), { force: true });
+      throw error;
+    }
     return complete;
   }
 }

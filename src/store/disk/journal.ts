@@ -35,9 +35,14 @@ export class Journal {
     this.#endBytes = endBytes;
     try {
       this.#fd = openSync(this.path, constants.O_WRONLY | constants.O_CREAT);
+    } catch (error) {
+      throw storageError(error, "open", this.path);
+    }
+    try {
       ftruncateSync(this.#fd, endBytes);
       if (syncsDirectory) fsyncSync(directory.fd);
     } catch (error) {
+      closeSync(this.#fd);
       throw storageError(error, "open", this.path);
     }
   }

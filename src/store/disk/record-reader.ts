@@ -10,6 +10,9 @@ import { decodeRecordHeader, HEADER_BYTES, MAGIC, versionInHeader } from "./reco
 const SECTOR_BYTES = 512;
 /** Takes in most records' JSON with their header. */
 const HEAD_READ_BYTES = 512;
+/** A crash can expose a block's former contents. Any more than that could have been acknowledged records. */
+const MAX_JUNK_BYTES = 4096;
+const JSON_START = Buffer.from('{"op":');
 
 export interface StoredRecord {
   version: number;
@@ -42,9 +45,7 @@ export class RecordReader {
     if (!header) {
       const resemblesRecord =
         MAGIC.equals(head.subarray(0, MAGIC.length)) || versionInHeader(head) === expectedVersion;
-      const isTorn = resemblesRecord
-        ? this.#fadesToZeros(start + HEADER_BYTES)
-        : !this.#hasHeaderAfter(start);
+      const isTorn = resemblesRecord ? this.#fadesToZeros(start + HEADER_BYTES) : this.#isLeftover(start);
       if (isTorn) return undefined;
       throw this.#damage("has a bad header");
     }
@@ -101,20 +102,20 @@ export class RecordReader {
    * They must start in a sector before `end` and go on past it, since rows may end in zeros of their own.
    */
   #fadesToZeros(end: number): boolean {
-    if (end >= this.sizeBytes) return false;
-    for (let at = alignUp(end, SECTOR_BYTES) - SECTOR_BYTES; at < this.sizeBytes; at += MIB) {
+    return end < this.sizeBytes && this.#isZeroFrom(alignUp(end, SECTOR_BYTES) - SECTOR_BYTES);
+  }
+
+  /** Whether the rest of the file is zeros, or a little junk in which no record ever began. */
+  #isLeftover(start: number): boolean {
+    const junk = this.#read(start, MAX_JUNK_BYTES);
+    if (junk.includes(MAGIC) || junk.includes(JSON_START)) return false;
+    return this.#isZeroFrom(start === 0 ? 0 : start + MAX_JUNK_BYTES);
+  }
+
+  #isZeroFrom(position: number): boolean {
+    for (let at = position; at < this.sizeBytes; at += MIB) {
       if (this.#read(at, MIB).some((byte) => byte !== 0)) return false;
     }
     return true;
-  }
-
-  #hasHeaderAfter(position: number): boolean {
-    for (let start = position; start < this.sizeBytes; start += MIB) {
-      const bytes = this.#read(start, MIB + HEADER_BYTES);
-      for (let at = bytes.indexOf(MAGIC); at >= 0; at = bytes.indexOf(MAGIC, at + 1)) {
-        if (decodeRecordHeader(bytes.subarray(at))) return true;
-      }
-    }
-    return false;
   }
 }

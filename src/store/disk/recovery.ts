@@ -28,18 +28,18 @@ function apply(state: State, { mutation, body }: StoredRecord, reader: RecordRea
   }
 }
 
-/** Applies a file's records, each of which must have the version that `nextVersion` gives. */
+/** Applies a file's records, whose versions must count up from `firstVersion`. */
 async function replay(
   path: string,
   state: State,
-  nextVersion: () => number,
+  firstVersion: number,
 ): Promise<{ reader: RecordReader; lastOp: string | undefined }> {
   let reader: RecordReader | undefined;
   try {
     reader = new RecordReader(path);
     let lastOp: string | undefined;
     let yieldAtMs = performance.now() + YIELD_EVERY_MS;
-    for (let record = reader.next(nextVersion()); record; record = reader.next(nextVersion())) {
+    for (let record = reader.next(firstVersion); record; record = reader.next(record.version + 1)) {
       apply(state, record, reader);
       state.version = record.version;
       lastOp = record.mutation.op;
@@ -62,10 +62,11 @@ export async function recover(directory: DataDirectory, state: State, logger: Lo
     const { reader, lastOp } = await replay(
       directory.pathOf("snapshot", snapshotVersion),
       state,
-      () => snapshotVersion,
+      snapshotVersion,
     );
     if (lastOp !== "restore" || reader.position < reader.sizeBytes)
       throw damaged(reader.path, `it breaks off at byte ${reader.position}`);
+    state.version = snapshotVersion;
   }
   const missing = (): RowlaneError =>
     damaged(directory.pathOf("journal", state.version + 1), "it is missing, or the snapshot before it is");
@@ -79,11 +80,7 @@ export async function recover(directory: DataDirectory, state: State, logger: Lo
   };
   for (const firstVersion of firstVersions) {
     if (firstVersion !== state.version + 1) throw missing();
-    const { reader } = await replay(
-      directory.pathOf("journal", firstVersion),
-      state,
-      () => state.version + 1,
-    );
+    const { reader } = await replay(directory.pathOf("journal", firstVersion), state, firstVersion);
     const { path, position, sizeBytes } = reader;
     if (position < sizeBytes) {
       if (firstVersion !== firstVersions.at(-1)) throw damaged(path, `it breaks off at byte ${position}`);

@@ -12,33 +12,34 @@ import { encodeRecordHead } from "./record.js";
 /** Fixes the state as it is now, and yields the records that would rebuild it. */
 function freeze(state: State, isFinal: boolean): { records: Iterable<Uint8Array[]>; close(): void } {
   const { version, ledger, runs, boots } = state;
+  // Counting up, as in a journal, shows a record that is missing or out of place.
+  let nextNumber = version;
   const encode = (mutation: Mutation, body: Uint8Array = NO_BODY): Uint8Array[] => [
-    encodeRecordHead(version, mutation, body),
+    encodeRecordHead(nextNumber++, mutation, body),
     body,
   ];
-  const { writers, hasForgottenWriters } = ledger;
-  const last = encode({
+  const last: Mutation = {
     op: "restore",
-    writers,
-    hasForgottenWriters,
+    writers: ledger.copyWriters(),
+    hasForgottenWriters: ledger.hasForgottenWriters,
     runs: [...runs.values()],
     boots,
     isFinal,
-  });
+  };
   const tables = [...state.tables.values()].map((table) => {
     const { id, name, spec, stage, mergedFrom } = table;
     const columns = table.columns.length;
-    const first = encode({ op: "create", table: id, name, spec, stage, mergedFrom });
+    const first: Mutation = { op: "create", table: id, name, spec, stage, mergedFrom };
     return { id, columns, first, snapshot: new TableSnapshot(table, columns) };
   });
   function* records(): Generator<Uint8Array[]> {
     for (const { id, columns, first, snapshot } of tables) {
-      yield first;
+      yield encode(first);
       for (const { batch, rows } of snapshot.batches())
         yield encode({ op: "put", table: id, rows, columns }, batch);
       snapshot.close();
     }
-    yield last;
+    yield encode(last);
   }
   const close = (): void => {
     for (const { snapshot } of tables) snapshot.close();
