@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { toRowlaneError } from "../base/errors.js";
 import { validate } from "../base/validate.js";
+import type { RunProgress } from "../formats/checkpoint-manifest.js";
 import { openCheckpoint } from "../formats/checkpoint-reader.js";
 import { CheckpointWriter } from "../formats/checkpoint-writer.js";
 import { ifExistsSchema } from "../protocol/control.js";
@@ -8,7 +9,7 @@ import { checkSameSpec } from "../protocol/table-spec.js";
 import { functionSchema } from "../transport/settings.js";
 import { listTables } from "./catalog.js";
 import { allFinished, type Cluster } from "./cluster.js";
-import { jobOptionsShape } from "./files.js";
+import { callBack, jobOptionsShape } from "./files.js";
 import { Frozen } from "./frozen.js";
 import { checkSameShape, Staging } from "./staging.js";
 
@@ -26,8 +27,7 @@ export type LoadCheckpointOptions = z.input<typeof loadOptionsSchema>;
 
 export interface CheckpointSummary {
   metadata: unknown;
-  /** Each run's last committed step; its id is in decimal. */
-  runs: { runId: string; step: number }[];
+  runs: RunProgress[];
   tables: { name: string; rows: number }[];
 }
 
@@ -56,7 +56,7 @@ export async function saveCheckpoint(
   const frozen = new Frozen(cluster, true, { signal, timeoutMs });
   try {
     await frozen.freeze((limit) => listTables(cluster, limit));
-    await onFrozen?.();
+    await callBack("onFrozen", onFrozen, undefined);
     const { tables, runs } = frozen;
     for (const [index, table] of tables.entries()) {
       await allFinished(

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { bytesOf } from "../base/bytes.js";
+import { messageOf, RowlaneError } from "../base/errors.js";
 import { validate } from "../base/validate.js";
 import { openEmbeddingFile, readOptionsSchema } from "../formats/read-embeddings.js";
 import { writeEmbeddingFile, writeOptionsSchema } from "../formats/write-embeddings.js";
@@ -16,6 +17,22 @@ export const jobOptionsShape = {
   signal: z.instanceof(AbortSignal).optional(),
   timeoutMs: z.number().min(0).optional(),
 };
+
+/** A callback that throws stops its job, and is no fault of ours. */
+export async function callBack<Argument>(
+  name: string,
+  callback: ((argument: Argument) => unknown) | undefined,
+  argument: Argument,
+): Promise<void> {
+  try {
+    await callback?.(argument);
+  } catch (cause) {
+    throw new RowlaneError("ERR_ABORTED", `${name} threw: ${messageOf(cause)}`, {
+      remedy: "Correct the callback, and start again.",
+      cause,
+    });
+  }
+}
 
 const importOptionsSchema = readOptionsSchema.extend({
   ...jobOptionsShape,
@@ -63,7 +80,7 @@ export function importFile(
       for await (const { keys, values, bytesRead } of source.batches()) {
         yield { keys, columns: [bytesOf(values)] };
         rows += keys.length;
-        onProgress?.({ rows, bytesRead, totalBytes });
+        await callBack("onProgress", onProgress, { rows, bytesRead, totalBytes });
       }
     }
     try {
@@ -104,7 +121,7 @@ export async function exportFile(
       for await (const batch of frozen.batchesOf(0)) {
         yield batch;
         rows += batch.keys.length;
-        onProgress?.({ rows, totalRows });
+        await callBack("onProgress", onProgress, { rows, totalRows });
       }
     }
     const { files } = await writeEmbeddingFile(path, { dim, keyType, rows: totalRows }, batches(), writing);

@@ -1,5 +1,7 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { WaitOptions } from "../base/deadline.js";
 import { RowlaneError } from "../base/errors.js";
+import type { RunProgress } from "../formats/checkpoint-manifest.js";
 import type { ControlReply } from "../protocol/control.js";
 import { type ColumnBatch, columnsOf, FLOAT_BYTES, KEY_BYTES, rowBytesOf } from "../protocol/table-spec.js";
 import type { ResolvedTable } from "./catalog.js";
@@ -7,6 +9,7 @@ import { allFinished, type Cluster } from "./cluster.js";
 import type { ShardLink } from "./shard-link.js";
 
 const THAW_TIMEOUT_MS = 1000;
+const MAX_REFREEZES = 50;
 
 let lastFreezeId = 0;
 
@@ -28,7 +31,7 @@ export class Frozen {
 
   freeze(resolve: (signal: AbortSignal) => Promise<readonly ResolvedTable[]>): Promise<void> {
     return this.#cluster.within("Starting the scan", this.#options, async (signal) => {
-      for (;;) {
+      for (let attempt = 0; ; attempt++) {
         this.tables = await resolve(signal);
         const request = {
           freeze: this.#id,
@@ -39,7 +42,11 @@ export class Frozen {
           this.#shards = await allFinished(
             this.#cluster.links.map((link) => link.call("freeze", request, signal)),
           );
-          return;
+          // Shards apply a step at nearly the same moment, so another try is likely to fall between two.
+          const splitsStep =
+            this.#withState && this.runs.some(({ partialStep }) => partialStep !== undefined);
+          if (!splitsStep || attempt >= MAX_REFREEZES) return;
+          await sleep(attempt, undefined, { signal });
         } catch (error) {
           // A table was replaced between the look-up and the freeze.
           if ((error as RowlaneError).code !== "ERR_TABLE_NOT_FOUND") throw error;
@@ -48,12 +55,16 @@ export class Frozen {
     });
   }
 
-  /** Each run's last step that every shard has applied. */
-  get runs(): { runId: string; step: number }[] {
-    const steps = new Map<string, number>();
+  /** The runs that every shard knows and none has failed. */
+  get runs(): RunProgress[] {
+    const stepsByRun = new Map<string, number[]>();
     for (const { runId, step } of this.#shards.flatMap(({ runs }) => runs))
-      steps.set(runId, Math.min(step, steps.get(runId) ?? step));
-    return [...steps].map(([runId, step]) => ({ runId, step }));
+      stepsByRun.set(runId, [...(stepsByRun.get(runId) ?? []), step]);
+    return [...stepsByRun].flatMap(([runId, steps]) => {
+      if (steps.length < this.#shards.length) return [];
+      const [step, partialStep] = [Math.min(...steps), Math.max(...steps)];
+      return step === partialStep ? { runId, step } : { runId, step, partialStep };
+    });
   }
 
   rowsOn({ shard }: ShardLink, tableIndex: number): number {

@@ -1,6 +1,7 @@
+import { setMaxListeners } from "node:events";
 import { z } from "zod";
 import { optionChecker, type WaitOptions } from "../base/deadline.js";
-import { type ErrorCode, RowlaneError, toRowlaneError, withOutcome } from "../base/errors.js";
+import { type ErrorCode, type Outcome, RowlaneError, toRowlaneError, withOutcome } from "../base/errors.js";
 import { validate } from "../base/validate.js";
 import { COMMIT_KIND, MAX_WORLD } from "../protocol/commit-header.js";
 import { type BagOptions, checkLearningRate, type KeyList, prepareGradients, toKeys } from "./arguments.js";
@@ -9,7 +10,8 @@ import { CommitCall, type StepPart } from "./commit-call.js";
 import type { ShardLink } from "./shard-link.js";
 import { bindingOf, type Table } from "./table.js";
 
-const ABORT_TIMEOUT_MS = 1000;
+/** For what follows a failed commit. */
+const AFTERMATH = { timeoutMs: 1000 };
 /** The caller's slip, which it can correct. After any other failure the other ranks must not be left waiting. */
 const HARMLESS_CODES = new Set<ErrorCode>([
   "ERR_RUN_UNKNOWN",
@@ -103,8 +105,8 @@ export class Run {
       this.#lastStep = step;
     } catch (thrown) {
       const error = toRowlaneError(thrown);
-      if (HARMLESS_CODES.has(error.code)) throw withOutcome(error, "none");
-      await this.abort({ timeoutMs: ABORT_TIMEOUT_MS }).catch(() => {}); // A shard that misses it times the run out.
+      if (HARMLESS_CODES.has(error.code)) throw withOutcome(error, await this.#outcomeOf(step, error));
+      await this.abort(AFTERMATH).catch(() => {}); // A shard that misses it times the run out.
       throw withOutcome(error, "unknown");
     }
   }
@@ -120,6 +122,24 @@ export class Run {
   async abort(options: WaitOptions = {}): Promise<void> {
     checkAbort(options);
     await this.#tellAll("Aborting the run", COMMIT_KIND.abort, 0, "ERR_RUN_FAILED", options);
+  }
+
+  /** Shards can differ over which run has a table, so a step that one refused may be applied on another. */
+  async #outcomeOf(step: number, { code }: RowlaneError): Promise<Outcome> {
+    if (code !== "ERR_RUN_MISMATCH" && code !== "ERR_RUN_UNKNOWN") return "none";
+    const hasApplied = (link: ShardLink, signal: AbortSignal): Promise<boolean> =>
+      this.#send([link], COMMIT_KIND.query, step, [], signal).then(
+        (committed) => (committed[link.shard] as number) >= step,
+        (error: RowlaneError) => (error.code.startsWith("ERR_RUN_") ? false : Promise.reject(error)),
+      );
+    return this.#cluster
+      .within("Querying the run", AFTERMATH, (signal) =>
+        allFinished(this.#cluster.links.map((link) => hasApplied(link, signal))),
+      )
+      .then(
+        (applied) => (applied.includes(true) ? "partial" : "none"),
+        () => "unknown",
+      );
   }
 
   async #tellAll(
@@ -150,8 +170,12 @@ export class Run {
     return new CommitCall(this.#cluster, links, packet, parts).run("The commit", { signal, timeoutMs: 0 });
   }
 
-  async #commit(step: number, parts: readonly StepPart[], signal: AbortSignal): Promise<void> {
+  async #commit(step: number, parts: readonly StepPart[], deadline: AbortSignal): Promise<void> {
     const { links } = this.#cluster;
+    const waiting = new AbortController();
+    const { signal } = waiting;
+    setMaxListeners(0, signal);
+    deadline.addEventListener("abort", () => waiting.abort(deadline.reason));
     const submit = (to: readonly ShardLink[]): Promise<number[]> =>
       this.#send(to, COMMIT_KIND.submit, step, parts, signal);
     const request = { runId: String(this.#options.runId), rank: this.#options.rank, step };
@@ -161,6 +185,10 @@ export class Run {
       // Held chunks do not survive a shard's restart; it says so by answering early.
       while ((await link.call("awaitStep", request, signal)).committed < step) await submit([link]);
     });
-    await Promise.all(waits);
+    await Promise.all(waits).catch((error) => {
+      // Or the other waits would outlive the call, and resend arrays that are the caller's again.
+      waiting.abort(error);
+      throw error;
+    });
   }
 }

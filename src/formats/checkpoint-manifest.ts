@@ -29,17 +29,27 @@ const tableSchema = z.strictObject({
   parts: z.array(partSchema),
 });
 
+const runSchema = z.object({
+  /** In decimal. */
+  runId: z.string(),
+  /** The last step that every shard had applied. */
+  step: z.number(),
+  /** A later one that only some had. */
+  partialStep: z.number().optional(),
+});
+
 const contentsSchema = z.strictObject({
   tables: z
     .array(tableSchema)
     .refine((tables) => new Set(tables.map(({ name }) => name)).size === tables.length, "a name is repeated"),
-  runs: z.array(z.object({ runId: z.string(), step: z.number() })),
+  runs: z.array(runSchema),
   metadata: z.unknown().optional(),
 });
 
 /** All that every version promises, so that a newer one is told from a damaged one. */
 const envelopeSchema = z.looseObject({ format: z.literal(CHECKPOINT_FORMAT), version: z.int().min(1) });
 
+export type RunProgress = z.output<typeof runSchema>;
 export type ManifestPart = z.output<typeof partSchema>;
 export type ManifestTable = z.output<typeof tableSchema>;
 export type Manifest = z.output<typeof contentsSchema>;

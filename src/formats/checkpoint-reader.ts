@@ -13,6 +13,7 @@ import {
   invalidCheckpoint,
   MANIFEST_NAME,
   type ManifestPart,
+  type RunProgress,
   readManifestBytes,
 } from "./checkpoint-manifest.js";
 import { rowsPerBatch } from "./embedding-source.js";
@@ -34,7 +35,7 @@ export interface CheckpointTable {
 
 export interface Checkpoint {
   metadata: unknown;
-  runs: { runId: string; step: number }[];
+  runs: RunProgress[];
   tables: CheckpointTable[];
 }
 

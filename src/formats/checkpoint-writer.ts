@@ -5,7 +5,12 @@ import { RowlaneError, systemCodeOf } from "../base/errors.js";
 import { validate } from "../base/validate.js";
 import { type ColumnBatch, columnsOf, type TableSpec } from "../protocol/table-spec.js";
 import { draftNameOf, newSaveId, partNameOf, removeUnpublished } from "./checkpoint-directory.js";
-import { encodeManifest, MANIFEST_NAME, type ManifestTable } from "./checkpoint-manifest.js";
+import {
+  encodeManifest,
+  MANIFEST_NAME,
+  type ManifestTable,
+  type RunProgress,
+} from "./checkpoint-manifest.js";
 import { accessing, quotePath } from "./file-errors.js";
 import { removeIfPossible, syncDirectory, writeNewFile } from "./output-file.js";
 import { writeSafetensors } from "./write-columns.js";
@@ -67,13 +72,7 @@ export class CheckpointWriter {
   }
 
   /** Replaces the directory's checkpoint with this one, in one rename. */
-  async publish({
-    runs,
-    metadata,
-  }: {
-    runs: { runId: string; step: number }[];
-    metadata: unknown;
-  }): Promise<void> {
+  async publish({ runs, metadata }: { runs: RunProgress[]; metadata: unknown }): Promise<void> {
     this.#requireWriting();
     if (this.#incompleteParts > 0) {
       throw new RowlaneError("ERR_INTERNAL", "A checkpoint cannot be published with a part incomplete");
