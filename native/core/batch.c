@@ -147,7 +147,19 @@ static napi_value all_finite(Call *call) {
   return call->failed ? NULL : make_number(call, kernels->all_finite(values, count));
 }
 
+static napi_value copy_finite(Call *call) {
+  size_t count = next_u32(call);
+  float *to = next_range(call, count * sizeof *to, sizeof *to);
+  const float *from = next_range(call, count * sizeof *from, sizeof *from);
+  return call->failed ? NULL : make_number(call, kernels->copy_finite(to, from, count));
+}
+
 const Export batch_exports[] = {
-    {"routeKeys", route_keys}, {"groupKeys", group_keys}, {"copyRows", copy_rows},
-    {"addRows", add_rows},     {"allFinite", all_finite}, {NULL, NULL},
+    {"routeKeys", route_keys},
+    {"groupKeys", group_keys},
+    {"copyRows", copy_rows},
+    {"addRows", add_rows},
+    {"allFinite", all_finite},
+    {"copyFinite", copy_finite},
+    {NULL, NULL},
 };

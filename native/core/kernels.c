@@ -74,9 +74,22 @@ static void add_scaled(float *restrict sum, const float *restrict row, float wei
 static bool all_finite(const float *values, size_t count) {
   // Adding one to an exponent of all ones, and only to that, carries into the sign bit.
   uint32_t carries = 0;
+#pragma GCC unroll 4
   for (size_t i = 0; i < count; i++)
     carries |= (bits_of(values[i]) & 0x7f800000) + 0x00800000;
   return carries >> 31 == 0;
+}
+
+// Checks the copy, piece by piece while it is in the nearest cache: `from` may still be changing.
+static bool copy_finite(float *to, const float *from, size_t count) {
+  const size_t piece = 256;
+  bool is_finite = true;
+  for (size_t at = 0; at < count; at += piece) {
+    size_t floats = count - at < piece ? count - at : piece;
+    copy_row((char *)(to + at), (const char *)(from + at), floats * sizeof *to);
+    is_finite &= all_finite(to + at, floats);
+  }
+  return is_finite;
 }
 
 // The finalizer of MurmurHash3.
@@ -189,11 +202,12 @@ static void adamw(void *const *cells, const float *restrict gradient, size_t dim
 }
 
 const Kernels KERNELS = {
-    KERNELS_NAME,
-    copy_rows,
-    stream_rows,
-    add_scaled,
-    all_finite,
-    initialize,
-    {sgd, adagrad, rowwise_adagrad, adamw},
+    .name = KERNELS_NAME,
+    .copy_rows = copy_rows,
+    .stream_rows = stream_rows,
+    .add_scaled = add_scaled,
+    .all_finite = all_finite,
+    .copy_finite = copy_finite,
+    .initialize = initialize,
+    .steps = {sgd, adagrad, rowwise_adagrad, adamw},
 };

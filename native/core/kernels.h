@@ -36,6 +36,7 @@ typedef struct {
   CopyRows *stream_rows;
   void (*add_scaled)(float *sum, const float *row, float weight, size_t dim);
   bool (*all_finite)(const float *values, size_t count);
+  bool (*copy_finite)(float *to, const float *from, size_t count);
   void (*initialize)(float *row, size_t dim, const Init *init, uint64_t key);
   OptimizerStep *steps[4];
 } Kernels;

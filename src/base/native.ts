@@ -83,6 +83,8 @@ export interface CoreAddon {
     ...args: [count: number, rowBytes: number, ...to: Rows, ...from: Rows, weights: Float32Array | null]
   ): void;
   allFinite(count: number, ...floats: At): Flag;
+  /** Copies floats, and returns whether all of the copies are finite. */
+  copyFinite(count: number, ...args: [...to: At, ...from: At]): Flag;
 }
 
 export function addonPath(name: string): string {

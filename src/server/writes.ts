@@ -8,6 +8,7 @@ import { COMMIT_ANSWER_BYTES, COMMIT_KIND, readCommitHeader } from "../protocol/
 import { FLAG, flatPayloadBytes, OP } from "../protocol/ops.js";
 import { badRequest, initTableLayout, unpackRowBlock } from "../protocol/payloads.js";
 import {
+  FLOAT_BYTES,
   KEY_BYTES,
   learningRateSchema,
   tableIdSchema,
@@ -37,19 +38,31 @@ function payloadOf({ requests, payloadAt, descriptor }: ServedRequest): Uint8Arr
   return requests.bytes.subarray(payloadAt, payloadAt + descriptor.payloadBytes);
 }
 
-/** Copies the request's keys, and rows if it has any, to scratch memory. */
+function checkFinite(allFinite: number): void {
+  if (!allFinite) throw new RowlaneError("ERR_NOT_FINITE", "A gradient is NaN or infinite");
+}
+
+/** Copies the request's keys, and rows if it has any, to scratch memory, and checks them there. */
 function takeBatch(request: ServedRequest, table: Table): { batch: Uint8Array; rows: number } {
   const { op, keyCount, payloadBytes, embeddingDim } = request.descriptor;
   const into = scratchFor(request);
   if (op === OP.put || op === OP.update) {
     const rows = unpackRowBlock(request.requests.bytes, request.payloadAt, payloadBytes, table.dim, into);
+    if (op === OP.update) checkFinite(core().allFinite(rows * table.dim, into, rows * KEY_BYTES));
     return { batch: into.subarray(0, flatPayloadBytes(rows, table.dim)), rows };
   }
   const expectedBytes = op === OP.delete ? keyCount * KEY_BYTES : flatPayloadBytes(keyCount, embeddingDim);
   if (expectedBytes === 0 || payloadBytes !== expectedBytes)
     throw badRequest(`${payloadBytes} bytes are not ${keyCount} rows`);
-  if (op === OP.updateFlat) checkDim(table, embeddingDim);
-  into.set(payloadOf(request));
+  const { requests, payloadAt } = request;
+  const keyBytes = keyCount * KEY_BYTES;
+  into.set(requests.bytes.subarray(payloadAt, payloadAt + keyBytes));
+  if (op === OP.updateFlat) {
+    checkDim(table, embeddingDim);
+    if (payloadAt % FLOAT_BYTES !== 0) throw badRequest("The payload is misaligned");
+    const floats = keyCount * embeddingDim;
+    checkFinite(core().copyFinite(floats, into, keyBytes, requests.bytes, payloadAt + keyBytes));
+  }
   return { batch: into.subarray(0, payloadBytes), rows: keyCount };
 }
 
@@ -86,9 +99,6 @@ export function serveWrite({ store }: Shard, request: ServedRequest): number {
   } else if (descriptor.op === OP.delete) {
     store.commit({ op: "delete", table: table.id, rows, write }, batch);
   } else {
-    if (!core().allFinite(rows * table.dim, batch, rows * KEY_BYTES)) {
-      throw new RowlaneError("ERR_NOT_FINITE", "A gradient is NaN or infinite");
-    }
     store.commit(
       { op: "update", table: table.id, rows, learningRate: learningRateOf(descriptor, table), write },
       batch,
