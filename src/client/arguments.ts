@@ -29,9 +29,9 @@ const SMALL_KEY_COUNT = 8;
 
 function describe(value: unknown): string {
   if (typeof value === "string") return `the string ${quote(value, 40)}`;
-  return typeof value === "object" && value !== null
-    ? `a ${value.constructor?.name ?? "plain object"}`
-    : String(value);
+  if (typeof value !== "object" || value === null) return String(value);
+  const kind = value.constructor?.name ?? "Object";
+  return `${/^[AEIO]/.test(kind) ? "an" : "a"} ${kind}`;
 }
 
 function badKey(index: number, key: unknown, wanted: string): RowlaneError {

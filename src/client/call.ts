@@ -76,10 +76,8 @@ export class Chunk implements LinkRequest {
       else if (status.responseBytes === this.#responseBytes) this.#call.accept(this, memory, at);
       else throw new RowlaneError("ERR_PROTOCOL", "The shard's answer has the wrong length");
     } catch (thrown) {
-      error = withOutcome(
-        toRowlaneError(thrown, "ERR_INVALID_ARGUMENT", "An array changed while its call was in flight"),
-        "unknown",
-      );
+      error = toRowlaneError(thrown, "ERR_INVALID_ARGUMENT", "An array changed while its call was in flight");
+      if (this.#call.isWrite) error = withOutcome(error, "unknown");
     }
     this.isWithdrawn = true;
     this.#call.onChunkDone(error, error?.outcome === "unknown");
@@ -116,7 +114,14 @@ export abstract class Call<Result> {
   /** Sets the op, table, dim and sizes, and writes the payload. */
   abstract build(chunk: Chunk, descriptor: Descriptor, memory: SlotMemory, at: number): void;
   abstract accept(chunk: Chunk, memory: SlotMemory, at: number): void;
+  /** Must not throw: it runs while an answer is being delivered. */
   protected abstract result(): Result;
+
+  /** How much of this attempt the shards have applied. */
+  protected get outcome(): Outcome {
+    if (this.#isInDoubt) return "unknown";
+    return this.#applied > 0 ? "partial" : "none";
+  }
 
   /** Resolves when the call's tables have been looked up anew, if that might mend `error`. */
   protected refreshAfter(_error: RowlaneError): Promise<unknown> | undefined {
@@ -213,17 +218,21 @@ export abstract class Call<Result> {
     // The whole call starts over on the table that now has the name, so old rows and new never mix.
     this.#chunks = [];
     this.#error = undefined;
-    this.#applied = 0;
-    this.#isInDoubt = false;
     refreshing.then(
-      () => this.#deadline && this.#start(),
+      () => this.#startOver(),
       (failure) => this.#fail(toRowlaneError(failure)),
     );
   }
 
+  #startOver(): void {
+    if (!this.#deadline) return;
+    this.#applied = 0;
+    this.#isInDoubt = false;
+    this.#start();
+  }
+
   #fail(error: RowlaneError): void {
-    const outcome: Outcome = this.#isInDoubt ? "unknown" : this.#applied > 0 ? "partial" : "none";
-    if (this.#end()) this.#reject(this.isWrite ? withOutcome(error, outcome) : error);
+    if (this.#end()) this.#reject(this.isWrite ? withOutcome(error, this.outcome) : error);
   }
 
   /** False if it had already ended. */

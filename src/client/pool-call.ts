@@ -31,6 +31,7 @@ export class PoolCall extends TableCall<PoolResult> {
   readonly #options: BagOptions;
   readonly #bagOfKey: Uint32Array;
   readonly #zeros: boolean;
+  readonly #values: Float32Array;
   #partials: PartialSums[] = [];
 
   constructor(binding: Binding, keys: Keys, offsets: Uint32Array, options: BagOptions, zeros: boolean) {
@@ -40,6 +41,7 @@ export class PoolCall extends TableCall<PoolResult> {
     this.#offsets = offsets;
     this.#options = options;
     this.#zeros = zeros;
+    this.#values = new Float32Array((offsets.length - 1) * binding.dim);
   }
 
   protected planChunks(): void {
@@ -85,7 +87,7 @@ export class PoolCall extends TableCall<PoolResult> {
     const { dim } = this.binding;
     const rowBytes = dim * FLOAT_BYTES;
     const bagCount = this.#offsets.length - 1;
-    const values = new Float32Array(bagCount * dim);
+    const values = this.#values;
     for (const { bags, sums } of this.#partials) {
       core().addRows(
         bags.length,

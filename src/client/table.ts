@@ -57,9 +57,15 @@ export function bindingOf(table: Table): Binding {
   return binding;
 }
 
+/** What is not already a coded error comes from allocating the call's arrays. */
+function refusedRead(error: unknown): Promise<never> {
+  return Promise.reject(toRowlaneError(error, "ERR_INVALID_ARGUMENT", "Cannot read that many rows"));
+}
+
 /** A write that was refused before any of it was sent. */
 function refused(error: unknown): Promise<never> {
-  return Promise.reject(withOutcome(toRowlaneError(error), "none"));
+  const refusal = toRowlaneError(error, "ERR_INVALID_ARGUMENT", "Cannot prepare those rows");
+  return Promise.reject(withOutcome(refusal, "none"));
 }
 
 /** A handle to the table that has a name. Leave a call's arrays alone until it has settled. */
@@ -96,7 +102,7 @@ export class Table {
       if (into !== undefined) checkRows(into, list.length, this.dim, "into");
       return new GetCall(this.#binding, list, into, readsZeros(options.missing)).run("The get", options);
     } catch (error) {
-      return Promise.reject(toRowlaneError(error, "ERR_INVALID_ARGUMENT", "Cannot read that many rows"));
+      return refusedRead(error);
     }
   }
 
@@ -126,12 +132,17 @@ export class Table {
   }
 
   /** Reduces each bag of keys to one row, on the shards. Bag `b` holds the keys from `offsets[b]` to `offsets[b + 1]`. */
-  async pool(keys: KeyList, offsets: Uint32Array, options: PoolOptions = NO_OPTIONS): Promise<PoolResult> {
-    checkPool(options);
-    return new PoolCall(this.#binding, this.#keysOf(keys), offsets, options, readsZeros(options.missing)).run(
-      "The pool",
-      options,
-    );
+  pool(keys: KeyList, offsets: Uint32Array, options: PoolOptions = NO_OPTIONS): Promise<PoolResult> {
+    try {
+      checkPool(options);
+      const zeros = readsZeros(options.missing);
+      return new PoolCall(this.#binding, this.#keysOf(keys), offsets, options, zeros).run(
+        "The pool",
+        options,
+      );
+    } catch (error) {
+      return refusedRead(error);
+    }
   }
 
   /** The gradient of `pool`: `gradients` has a row for each bag. */
@@ -187,7 +198,8 @@ export class Table {
         yield { keys, values: new Float32Array(buffer, byteOffset, byteLength / FLOAT_BYTES) };
       }
     } finally {
-      await frozen.thaw();
+      // Waiting for a shard that has stopped answering would carry the scan past its timeout.
+      void frozen.thaw();
     }
   }
 

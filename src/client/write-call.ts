@@ -1,3 +1,4 @@
+import type { RowlaneError } from "../base/errors.js";
 import { giveBack } from "../base/spare-memory.js";
 import type { RowBatch } from "../protocol/merge.js";
 import { flatPayloadBytes, itemsWithin, OP } from "../protocol/ops.js";
@@ -64,6 +65,13 @@ export class WriteCall extends TableCall<void> {
       gather(bytes, at, KEY_BYTES, keys, KEY_BYTES, selection);
       descriptor.payloadBytes = selection.count * KEY_BYTES;
     }
+  }
+
+  protected override refreshAfter(error: RowlaneError): Promise<unknown> | undefined {
+    return super.refreshAfter(error)?.then(() => {
+      // The table was only missing on some shard. Starting over would apply the other shards' chunks twice.
+      if (this.binding.id === this.tableId && this.outcome !== "none") throw error;
+    });
   }
 
   accept(): void {}

@@ -126,13 +126,12 @@ export function serveInitTable({ store }: Shard, request: ServedRequest): number
   if (!isExtended) {
     if (givenId > MAX_TAG) throw badRequest(`A tag is at most ${MAX_TAG}`);
     // RecStore counts tables from 0, which here means "no id".
-    const table = createTable(
-      store,
-      givenId + 1,
-      name,
-      validate(tableSpecSchema, { dim }, "ERR_BAD_REQUEST", "table"),
-    );
-    if (table.id !== givenId + 1) throw badRequest("The table exists with another id");
+    const id = givenId + 1;
+    const existing = store.state.liveTables.get(name);
+    if (existing && (existing.id !== id || existing.dim !== dim))
+      throw badRequest("The table exists with another id or dim");
+    if (!existing)
+      createTable(store, id, name, validate(tableSpecSchema, { dim }, "ERR_BAD_REQUEST", "table"));
     request.status.reserved = givenId;
     return 0;
   }

@@ -75,3 +75,9 @@ export async function rowsByKey(batches, dim) {
   }
   return rows;
 }
+
+/** The vectors name their fields in snake case. */
+export function camelCased(fields) {
+  const rename = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
+  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [rename(name), value]));
+}
