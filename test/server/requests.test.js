@@ -1,0 +1,123 @@
+// What a server does with requests that our own client never sends.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { FLAG, OP } from "../../dist/protocol/ops.js";
+import { STATUS } from "../../dist/transport/slots/records.js";
+import { startCluster } from "../support/cluster.js";
+import { initTablePayload, RAW_SLOT_BYTES, rawClient } from "../support/raw-client.js";
+import { bytesOf, floats, readVectors } from "../support/tables.js";
+
+const { payloads } = readVectors("slot-protocol");
+const KEY = bytesOf(BigUint64Array.of(7n));
+const GET = { op: OP.get, tableName: "items", keyCount: 1, embeddingDim: 2, responseBytes: 8 };
+const UPDATE = { op: OP.updateFlat, tableName: "items", keyCount: 1, embeddingDim: 2 };
+
+function payloadOf({ hex }) {
+  return Buffer.from(hex, "hex");
+}
+
+function gradientOf(...values) {
+  return Buffer.concat([KEY, bytesOf(floats(...values))]);
+}
+
+async function setUp(t, transport) {
+  const cluster = await startCluster(t);
+  const client = await cluster.connect();
+  const table = await client.createTable("items", { dim: 2, optimizer: { learningRate: 1 } });
+  await table.put([7], floats(1, 2));
+  const row = async () => [...(await table.get([7])).values];
+  return { client, row, raw: await rawClient(t, cluster.address, transport) };
+}
+
+test("RecStore's PUT and GET are served byte for byte, given a table's name", async (t) => {
+  const { client, raw } = await setUp(t);
+  const table = await client.createTable("wide", { dim: 4, init: { type: "normal" } });
+  const [put] = payloads.put;
+  assert.equal((await raw.request({ op: OP.put, tableName: "wide", keyCount: 3 }, payloadOf(put))).status, 0);
+  await table.delete([BigInt(put.keys[1])]);
+  const get = { op: OP.get, tableName: "wide", keyCount: 3, embeddingDim: 4, responseBytes: 48 };
+  const { status, bytes } = await raw.request(get, payloadOf(payloads.get_request[0]));
+  assert.deepEqual([status, bytes.toString("hex")], [0, payloads.get_response[0].hex]);
+});
+
+test("RecStore's INIT_TABLE answers with the tag, and its two updates step by 0.01", async (t) => {
+  const { client, raw } = await setUp(t);
+  const init = { op: OP.initTable, tableName: "users" };
+  for (let repeat = 0; repeat < 2; repeat++) {
+    const { status, reserved } = await raw.request(init, payloadOf(payloads.init_table[0]));
+    assert.deepEqual([status, reserved], [0, 3]);
+  }
+  for (const other of [initTablePayload(3, 4), initTablePayload(5, 3), initTablePayload(3, 256), KEY])
+    assert.equal((await raw.request(init, other)).status, STATUS.invalidPayload);
+
+  const fields = { tableName: "users", keyCount: 2, embeddingDim: 3 };
+  const [{ keys, rows }] = payloads.update;
+  const block = await raw.request({ op: OP.update, ...fields }, payloadOf(payloads.update[0]));
+  const flat = await raw.request({ op: OP.updateFlat, ...fields }, payloadOf(payloads.update_flat[0]));
+  assert.deepEqual([block.status, block.reserved, flat.status], [0, 0, 0]);
+  const { values } = await (await client.table("users")).get(keys.map(BigInt));
+  assert.deepEqual(
+    values,
+    Float32Array.from(rows.flat(), (gradient) => -2 * Math.fround(0.01) * gradient),
+  );
+});
+
+test("a refused INIT_TABLE leaves the table's learning rate alone", async (t) => {
+  const { client, raw } = await setUp(t);
+  const { status } = await raw.request({ op: OP.initTable, tableName: "items" }, initTablePayload(2, 0));
+  assert.equal(status, STATUS.invalidPayload);
+  assert.equal((await client.table("items")).optimizer.learningRate, 1);
+});
+
+test("a direct GET needs shared memory, or the fallback-copy flag", async (t) => {
+  for (const [transport, directStatus] of [
+    ["shm", STATUS.ok],
+    ["tcp", STATUS.invalidPayload],
+  ]) {
+    const { raw } = await setUp(t, transport);
+    assert.equal((await raw.request({ ...GET, flags: FLAG.direct }, KEY)).status, directStatus);
+    for (const flags of [0, FLAG.fallbackCopy, FLAG.direct | FLAG.fallbackCopy])
+      assert.deepEqual((await raw.request({ ...GET, flags }, KEY)).bytes, bytesOf(floats(1, 2)));
+  }
+});
+
+test("every bad request gets its status and reason, and changes nothing", async (t) => {
+  const { raw, row } = await setUp(t);
+  const invalid = [STATUS.invalidPayload, "ERR_BAD_REQUEST"];
+  const requests = [
+    [...invalid, { ...GET, tamper: (bytes) => bytes.fill(0, 0, 4) }, KEY],
+    [...invalid, { ...GET, clientId: 1 }, KEY],
+    [...invalid, { ...GET, op: 9 }, KEY],
+    [...invalid, { ...GET, tableName: "" }, KEY],
+    [...invalid, { ...GET, keyCount: 2 }, KEY],
+    [...invalid, { ...GET, responseBytes: RAW_SLOT_BYTES - 63 }, KEY],
+    [...invalid, { ...GET, op: OP.pool, argument: 0 }, Buffer.alloc(12)],
+    [...invalid, { ...UPDATE, keyCount: 0 }, Buffer.alloc(0)],
+    [...invalid, { ...UPDATE, learningRate: -1 }, gradientOf(1, 1)],
+    [...invalid, { ...UPDATE, writer: 5, writeNumber: 0 }, gradientOf(1, 1)],
+    [...invalid, { ...UPDATE, op: OP.put }, payloadOf(payloads.put[0])],
+    [...invalid, { ...UPDATE, op: OP.delete, keyCount: 2 }, KEY],
+    [STATUS.wrongShard, "ERR_WRONG_SHARD", { ...UPDATE, shardId: 1 }, gradientOf(1, 1)],
+    [STATUS.batchTooLarge, "ERR_MESSAGE_TOO_LARGE", { ...GET, responseBytes: 7 }, KEY],
+    [STATUS.valueSizeMismatch, "ERR_LENGTH_MISMATCH", { ...GET, embeddingDim: 0 }, KEY],
+    [STATUS.valueSizeMismatch, "ERR_LENGTH_MISMATCH", { ...UPDATE, embeddingDim: 1 }, gradientOf(1)],
+    [STATUS.failed, "ERR_NOT_FINITE", UPDATE, gradientOf(1, Number.NaN)],
+    [STATUS.failed, "ERR_TABLE_NOT_FOUND", { ...UPDATE, tableName: "other" }, gradientOf(1, 1)],
+  ];
+  for (const [index, [status, code, fields, payload]] of requests.entries()) {
+    const extended = await raw.extended(fields, payload);
+    assert.deepEqual([extended.status, extended.reason.code], [status, code], `request ${index}`);
+  }
+  assert.deepEqual(await row(), [1, 2]);
+  const plain = await raw.request({ ...GET, op: 9 }, KEY);
+  assert.deepEqual([plain.status, plain.bytes.length], [STATUS.invalidPayload, 0]);
+});
+
+test("a numbered write is applied once, and not after a later one", async (t) => {
+  const { raw, row } = await setUp(t);
+  const write = (writeNumber) =>
+    raw.extended({ ...UPDATE, writer: 5, writeNumber }, gradientOf(writeNumber, 0));
+  for (const writeNumber of [1, 1, 4, 1, 4]) assert.equal((await write(writeNumber)).status, 0);
+  assert.equal((await write(2)).reason.code, "ERR_WRITE_OUT_OF_ORDER");
+  assert.deepEqual(await row(), [1 - 1 - 4, 2]);
+});
