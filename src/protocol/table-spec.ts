@@ -37,27 +37,35 @@ const seed = z
   .transform((value) => BigInt.asUintN(64, BigInt(value)).toString())
   .optional();
 
-const initSchema = z.discriminatedUnion("type", [
-  z.strictObject({ type: z.literal("zeros") }),
-  z.strictObject({ type: z.literal("normal"), mean: float.default(0), std: nonNegative.default(1), seed }),
-  z
-    .strictObject({ type: z.literal("uniform"), low: float.default(0), high: float.default(1), seed })
-    .refine(({ low, high }) => low <= high && high - low <= MAX_FLOAT32, "low must not be above high"),
-]);
+const initSchema = z.discriminatedUnion(
+  "type",
+  [
+    z.strictObject({ type: z.literal("zeros") }),
+    z.strictObject({ type: z.literal("normal"), mean: float.default(0), std: nonNegative.default(1), seed }),
+    z
+      .strictObject({ type: z.literal("uniform"), low: float.default(0), high: float.default(1), seed })
+      .refine(({ low, high }) => low <= high && high - low <= MAX_FLOAT32, "low must not be above high"),
+  ],
+  'expected a type of "zeros", "normal" or "uniform"',
+);
 
-const optimizerSchema = z.discriminatedUnion("type", [
-  z.strictObject({ type: z.literal("sgd").default("sgd"), learningRate }),
-  z.strictObject({ type: z.literal("adagrad"), learningRate, eps: eps.default(1e-10) }),
-  z.strictObject({ type: z.literal("rowwise-adagrad"), learningRate, eps: eps.default(1e-10) }),
-  z.strictObject({
-    type: z.literal("adamw"),
-    learningRate: learningRateSchema.default(0.001),
-    beta1: beta.default(0.9),
-    beta2: beta.default(0.999),
-    eps: eps.default(1e-8),
-    weightDecay: nonNegative.default(0.01),
-  }),
-]);
+const optimizerSchema = z.discriminatedUnion(
+  "type",
+  [
+    z.strictObject({ type: z.literal("sgd").default("sgd"), learningRate }),
+    z.strictObject({ type: z.literal("adagrad"), learningRate, eps: eps.default(1e-10) }),
+    z.strictObject({ type: z.literal("rowwise-adagrad"), learningRate, eps: eps.default(1e-10) }),
+    z.strictObject({
+      type: z.literal("adamw"),
+      learningRate: learningRateSchema.default(0.001),
+      beta1: beta.default(0.9),
+      beta2: beta.default(0.999),
+      eps: eps.default(1e-8),
+      weightDecay: nonNegative.default(0.01),
+    }),
+  ],
+  'expected a type of "sgd", "adagrad", "rowwise-adagrad" or "adamw"',
+);
 
 export const tableSpecSchema = z.strictObject({
   dim: z.int().min(1).max(MAX_DIM),

@@ -111,7 +111,7 @@ export const refusalCases = {
       ...[0, 1.5, 16_385].map((dim) => [/dim/, { dim }]),
       [/dims/, { dim: 1, dims: 1 }],
       [/dtype/, { dim: 1, dtype: "float16" }],
-      [/optimizer/, { dim: 1, optimizer: { type: "adam" } }],
+      [/optimizer.type: expected a type of "sgd", "adagrad"/, { dim: 1, optimizer: { type: "adam" } }],
       [/eps/, { dim: 1, optimizer: { type: "adagrad", eps: 0 } }],
       [/beta1/, { dim: 1, optimizer: { type: "adamw", beta1: 1 } }],
       [/low/, { dim: 1, init: { type: "uniform", low: 2, high: 1 } }],
