@@ -1,0 +1,74 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+import { open } from "../../dist/index.js";
+import { startNode } from "../support/process.js";
+import { keyRange } from "../support/tables.js";
+
+/** What the first release computed. Stored tables and resumed runs depend on these bits: never regenerate them. */
+const PINNED = JSON.parse(readFileSync(new URL("../fixtures/kernel-digests.json", import.meta.url), "utf8"));
+const HAS_AVX2 = /\bavx2\b/.test(readFileSync("/proc/cpuinfo", "utf8"));
+const [ROWS, DIM] = [4000, 50];
+
+for (const kernels of HAS_AVX2 ? ["portable", "avx2"] : ["portable"]) {
+  test(`the ${kernels} kernels give the pinned bits`, async (t) => {
+    const env = { ROWLANE_KERNELS: kernels === "portable" ? kernels : undefined };
+    const { code, stdout, stderr } = await startNode(t, new URL("kernel-digests.js", import.meta.url), [], {
+      env,
+    }).exited;
+    assert.equal(code, 0, stderr);
+    assert.deepEqual(JSON.parse(stdout), { kernels, digests: PINNED });
+  });
+}
+
+async function initialValues(t, init) {
+  const client = await open();
+  t.after(() => client.close());
+  const table = await client.createTable("items", { dim: DIM, init });
+  return (await table.get(keyRange(ROWS))).values;
+}
+
+/** Each share of values below a bound must be within five standard errors of its probability. */
+function assertShares(values, probabilities) {
+  for (const [bound, probability] of probabilities) {
+    const share = values.filter((value) => value < bound).length / values.length;
+    const standardError = Math.sqrt((probability * (1 - probability)) / values.length);
+    assert.ok(
+      Math.abs(share - probability) <= 5 * standardError,
+      `${share} of the values are below ${bound}`,
+    );
+  }
+}
+
+/** Neither the next column nor the next key's row may follow from a value. */
+function assertUncorrelated(values, mean, variance) {
+  for (const lag of [1, DIM]) {
+    const products = values
+      .subarray(lag)
+      .reduce((sum, value, at) => sum + (value - mean) * (values[at] - mean), 0);
+    const correlation = products / values.length / variance;
+    assert.ok(
+      Math.abs(correlation) < 5 / Math.sqrt(values.length),
+      `Correlation ${correlation} at lag ${lag}`,
+    );
+  }
+}
+
+test("the normal initializer is normal", async (t) => {
+  const values = await initialValues(t, { type: "normal", mean: 10, std: 2, seed: 3 });
+  const belowSigmas = [0.00135, 0.02275, 0.15866, 0.5, 0.84134, 0.97725, 0.99865];
+  assertShares(
+    values,
+    belowSigmas.map((probability, index) => [10 + 2 * (index - 3), probability]),
+  );
+  assertUncorrelated(values, 10, 4);
+});
+
+test("the uniform initializer is uniform, and keeps to its bounds", async (t) => {
+  const values = await initialValues(t, { type: "uniform", low: -1, high: 3, seed: 3 });
+  assertShares(
+    values,
+    [0, 0.01, 0.25, 0.5, 0.75, 0.99, 1.000001].map((share) => [-1 + 4 * share, Math.min(share, 1)]),
+  );
+  assertUncorrelated(values, 1, 16 / 12);
+});
