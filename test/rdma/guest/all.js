@@ -1,0 +1,2 @@
+// One boot and one process for every suite, since both are slow to emulate. Each file also runs alone.
+import "./negotiation.js";

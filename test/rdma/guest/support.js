@@ -1,0 +1,102 @@
+// What the suites inside the guest share. Servers take rxe0 and clients rxe1, so that traffic crosses the link.
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { allocate, dial, listen } from "../../../dist/transport/index.js";
+import { PATIENCE_MS, until } from "../../support/process.js";
+import { seededRandom } from "../../support/random.js";
+
+export const KIB = 1024;
+export const MIB = 1024 * KIB;
+export const CLI = new URL("../../../dist/cli/main.js", import.meta.url);
+
+const random = seededRandom("rdma");
+
+export const sh = (script) => execFileSync("sh", ["-ec", script], { encoding: "utf8" });
+
+/** Changes the guest's network until `t` ends. */
+export function alter(t, change, undo) {
+  sh(change);
+  t.after(() => sh(undo));
+}
+
+/** Goes before a command, to run it as nobody under a memlock limit. */
+export function asNobody(memlockBytes) {
+  const user = ["--reuid", "65534", "--regid", "65534", "--clear-groups"];
+  return ["prlimit", `--memlock=${memlockBytes}`, "setpriv", ...user];
+}
+
+export function onDevice(device, { rdma, ...options } = {}) {
+  return { transport: "rdma", timeoutMs: PATIENCE_MS, ...options, rdma: { device, ...rdma } };
+}
+
+export async function startListener(t, options, address = "127.0.0.1:0") {
+  const accepted = [];
+  const onConnection = (peer) => accepted.push(peer);
+  const listening = { handshakeTimeoutMs: PATIENCE_MS, onConnection, ...onDevice("rxe0", options) };
+  const listener = await listen(address, listening);
+  t.after(() => listener.close());
+  return { address: listener.address, accepted };
+}
+
+/** Both ends of a connection, in this process. */
+export async function connectPair(t, { server: listening, client: dialling, address } = {}) {
+  const listener = await startListener(t, listening, address);
+  const client = await dial(listener.address, onDevice("rxe1", dialling));
+  t.after(() => client.close());
+  return { client, server: await until(() => listener.accepted[0], "the server's end") };
+}
+
+/** A region that is released when `t` ends. */
+export function regionOf(t, byteLength) {
+  const region = allocate(byteLength);
+  t.after(() => region.release());
+  return { region, bytes: region.view(Uint8Array) };
+}
+
+/** Grants a new region, and waits until the peer has heard of it. */
+export async function lend(t, owner, byteLength, access = "readwrite") {
+  const { region, bytes } = regionOf(t, byteLength);
+  const grant = owner.grant(region, { access });
+  await owner.call("no such handler").catch(() => {});
+  return { region, bytes, grant, remote: grant.descriptor };
+}
+
+/** Random bytes that repeat with a prime period, since an emulated CPU is slow to make them. */
+export function fillRandomly(bytes) {
+  Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).fill(random.bytes(65_521));
+  return bytes;
+}
+
+export function assertSameBytes(actual, expected) {
+  assert.ok(Buffer.compare(actual, expected) === 0, `The bytes differ (seed ${random.seed})`);
+}
+
+/** `user` writes to a region of `owner`'s, and reads it back. */
+export async function assertCarries(t, user, owner, byteLength) {
+  const lent = await lend(t, owner, byteLength);
+  const sent = regionOf(t, byteLength);
+  const back = regionOf(t, byteLength);
+  fillRandomly(sent.bytes);
+  await user.write(sent.region, lent.remote);
+  assertSameBytes(lent.bytes, sent.bytes);
+  await user.read(back.region, lent.remote);
+  assertSameBytes(back.bytes, sent.bytes);
+}
+
+/** The kernel's count of each kind of verbs object. Device contexts stay open, and are left out. */
+export function kernelObjects() {
+  const devices = JSON.parse(execFileSync("rdma", ["-j", "resource"], { encoding: "utf8" }));
+  return devices.map(({ ifname, pd, cq, qp, mr }) => ({ ifname, pd, cq, qp, mr }));
+}
+
+export function recordingLogger() {
+  const records = [];
+  const recorder = (level) => [level, (fields, message) => records.push({ level, message, ...fields })];
+  return { records, ...Object.fromEntries(["debug", "info", "warn", "error"].map(recorder)) };
+}
+
+export const failureOf = (promise) =>
+  promise.then(
+    () => assert.fail("It should have failed"),
+    (error) => error,
+  );
