@@ -59,7 +59,7 @@ export class GetCall extends TableCall<GetResult> {
     const foundAt = at + count * dim * FLOAT_BYTES;
     const first = picks ? (picks[0] as number) : start;
     if (picks && count > 1) scatter(this.#values, dim * FLOAT_BYTES, selection, memory.bytes, at);
-    else this.#values.set(memory.floats.subarray(at / FLOAT_BYTES, foundAt / FLOAT_BYTES), first * dim);
+    else this.#values.set(memory.floatsAt(at, count * dim), first * dim);
     if (count === 1) this.#found[first] = memory.bytes[foundAt] as number;
     else if (picks) scatter(this.#found, 1, selection, memory.bytes, foundAt);
     else this.#found.set(memory.bytes.subarray(foundAt, foundAt + count), start);

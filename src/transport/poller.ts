@@ -5,7 +5,10 @@ import { performance } from "node:perf_hooks";
 import { core } from "../base/native.js";
 
 const SLICE_MS = 0.25;
-const BUSY_SPIN_MS = 0.002;
+/** A yield is a system call, and delays the answer that it waits for. It pays only if someone wants the core. */
+const YIELD_EVERY_MS = { alone: 0.015, contended: 0.001 };
+/** A yield that takes longer than this has let another thread run. */
+const LONE_YIELD_MS = 0.003;
 const JUST_NOW = -1;
 
 export abstract class PollSource {
@@ -37,6 +40,7 @@ const awake: PollSource[] = [];
 const resolved = Promise.resolve();
 let state: "idle" | "scheduled" | "yielding" = "idle";
 let sliceEndsAtMs: number | undefined;
+let yieldEveryMs = YIELD_EVERY_MS.alone;
 
 /** A tick queued from a microtask runs once all microtasks have, and with them the callers' next requests. */
 function scheduleTurn(): void {
@@ -80,8 +84,17 @@ function pollAll(nowMs: number): boolean {
   return worked;
 }
 
+/** Returns when to yield next. */
+function yieldCore(nowMs: number): number {
+  core().yieldCpu();
+  const afterMs = performance.now();
+  yieldEveryMs = afterMs - nowMs > LONE_YIELD_MS ? YIELD_EVERY_MS.contended : YIELD_EVERY_MS.alone;
+  return afterMs + yieldEveryMs;
+}
+
 function turn(): void {
   const startMs = performance.now();
+  let yieldAtMs = startMs + yieldEveryMs;
   if (sliceEndsAtMs === undefined) {
     sliceEndsAtMs = startMs + SLICE_MS;
     setImmediate(endSlice);
@@ -95,7 +108,7 @@ function turn(): void {
       state = "idle";
       return;
     }
-    if (nowMs - startMs > BUSY_SPIN_MS) core().yieldCpu();
+    if (nowMs > yieldAtMs) yieldAtMs = yieldCore(nowMs);
   }
   state = "yielding";
 }

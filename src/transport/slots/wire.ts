@@ -57,6 +57,8 @@ export class SlotMemory {
   readonly view: DataView;
   readonly words: Int32Array;
   readonly floats: Float32Array;
+  #lastAt = 0;
+  #lastFloats: Float32Array = new Float32Array(0);
 
   constructor(bytes: Uint8Array) {
     const length = bytes.length / Int32Array.BYTES_PER_ELEMENT;
@@ -64,6 +66,16 @@ export class SlotMemory {
     this.view = dataViewOf(bytes);
     this.words = new Int32Array(bytes.buffer, bytes.byteOffset, length);
     this.floats = new Float32Array(bytes.buffer, bytes.byteOffset, length);
+  }
+
+  /** Keeps the last view, since making one costs more than copying a row. */
+  floatsAt(at: number, length: number): Float32Array {
+    if (at !== this.#lastAt || length !== this.#lastFloats.length) {
+      const first = at / Float32Array.BYTES_PER_ELEMENT;
+      this.#lastAt = at;
+      this.#lastFloats = this.floats.subarray(first, first + length);
+    }
+    return this.#lastFloats;
   }
 }
 
