@@ -11,8 +11,8 @@ import { type Access, type Grant, Grants } from "./memory/grants.js";
 import { localMemoryOf } from "./memory/local-memory.js";
 import { type MessageBuffer, Pool } from "./memory/pool.js";
 import { OwnRegion, type Region } from "./memory/region.js";
-import { encodeFrame, expectFrame, type Frame, MAX_JSON_BYTES } from "./messages/frames.js";
-import type { Handler, Message, OutgoingMessage, Placer } from "./messages/message.js";
+import { encodeFrame, expectFrame, type Frame, MAX_JSON_BYTES, noticeTagSchema } from "./messages/frames.js";
+import type { Message, PeerHandler, PeerMessage, Placer } from "./messages/message.js";
 import { checkName, Messenger, type RequestOptions } from "./messages/messenger.js";
 import type {
   CallOptions,
@@ -38,8 +38,8 @@ const checkSend = optionChecker("send");
 const checkCall = optionChecker("call", "into");
 const checkPing = optionChecker("ping");
 const grantOptionsSchema = z.strictObject({ access: z.enum(["read", "readwrite"]).default("read") });
-const handleOptionsSchema = z.strictObject({ into: functionSchema<Placer>().optional() });
-const noticeTagSchema = z.union([z.number(), z.string().max(256)]);
+const placerSchema = functionSchema<Placer>().optional();
+const handleOptionsSchema = z.strictObject({ into: placerSchema });
 
 /** Ties a connection's sockets and fabric to its grants, transfers, messages and slots, and ends them together. */
 export class Connection extends EventEmitter<PeerEvents> implements Peer {
@@ -85,10 +85,7 @@ export class Connection extends EventEmitter<PeerEvents> implements Peer {
       maxMessageBytes,
       logger,
     });
-    this.#messenger.onNotice = (tag) => {
-      const notice = { tag: validate(noticeTagSchema, tag, "ERR_PROTOCOL", "notice") };
-      this.#emitApart(() => this.emit("notice", notice));
-    };
+    this.#messenger.onNotice = (tag) => this.#emitApart(() => this.emit("notice", { tag }));
     fabric.spinMs = spinUs / 1000;
     fabric.expectsWork = () => transfers.isBusy || this.#pings.isBusy;
     data.maxBacklogBytes = Number.POSITIVE_INFINITY; // The message window bounds it.
@@ -138,28 +135,28 @@ export class Connection extends EventEmitter<PeerEvents> implements Peer {
 
   handle<Meta = unknown>(
     name: string,
-    handler: Handler<Meta>,
+    handler: PeerHandler<Meta>,
     options: { into?: Placer<Meta> | undefined } = {},
   ): void {
     checkName(name);
     this.#messenger.handlers.set(name, {
-      handler: validate(functionSchema<Handler>(), handler, "ERR_INVALID_ARGUMENT", "handler"),
+      handler: validate(functionSchema<PeerHandler>(), handler, "ERR_INVALID_ARGUMENT", "handler"),
       into: validate(handleOptionsSchema, options, "ERR_INVALID_OPTION", "handle options").into,
     });
   }
 
-  async send(name: string, message: OutgoingMessage = {}, options: WaitOptions = {}): Promise<void> {
+  async send(name: string, message: PeerMessage = {}, options: WaitOptions = {}): Promise<void> {
     checkSend(options);
     await this.#messenger.request("send", name, message, this.#waiting(options));
   }
 
   async call<Meta = unknown>(
     name: string,
-    message: OutgoingMessage = {},
+    message: PeerMessage = {},
     options: CallOptions<Meta> = {},
   ): Promise<Message<Meta>> {
     checkCall(options);
-    const into = options.into as Placer | undefined;
+    const into = validate(placerSchema, options.into, "ERR_INVALID_OPTION", "into");
     return (await this.#messenger.request("call", name, message, {
       ...this.#waiting(options),
       into,

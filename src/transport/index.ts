@@ -7,7 +7,14 @@ export { type Listener, type ListenOptions, listen } from "./listener.js";
 export type { Access, Grant, RegionDescriptor } from "./memory/grants.js";
 export type { MessageBuffer } from "./memory/pool.js";
 export { allocate, type Region } from "./memory/region.js";
-export type { Handler, Message, OutgoingMessage, Placer } from "./messages/message.js";
+export type {
+  Handler,
+  Message,
+  OutgoingMessage,
+  PeerHandler,
+  PeerMessage,
+  Placer,
+} from "./messages/message.js";
 export type { CallOptions, NoticeTag, Peer, PeerStats, ReadOptions, WriteOptions } from "./peer.js";
 export { type PingReport, ping } from "./ping.js";
 export type { FabricName, RdmaOptions, TransportOptions } from "./settings.js";

@@ -6,7 +6,7 @@ import type { Access, Grant } from "./memory/grants.js";
 import type { MessageBuffer, PoolStats } from "./memory/pool.js";
 import type { Region } from "./memory/region.js";
 import type { BytesByRoute } from "./messages/link.js";
-import type { Handler, Message, OutgoingMessage, Placer } from "./messages/message.js";
+import type { Message, PeerHandler, PeerMessage, Placer } from "./messages/message.js";
 import type { Ranges } from "./transfer/ranges.js";
 
 export type NoticeTag = number | string;
@@ -54,18 +54,18 @@ export interface Peer extends EventEmitter<PeerEvents>, AsyncDisposable {
 
   handle<Meta = unknown>(
     name: string,
-    handler: Handler<Meta>,
+    handler: PeerHandler<Meta>,
     options?: { into?: Placer<Meta> | undefined },
   ): void;
   /** Resolves once the peer has the whole message. */
-  send(name: string, message?: OutgoingMessage, options?: WaitOptions): Promise<void>;
+  send(name: string, message?: PeerMessage, options?: WaitOptions): Promise<void>;
   /** Resolves with what the peer's handler returns. */
   call<Meta = unknown>(
     name: string,
-    message?: OutgoingMessage,
+    message?: PeerMessage,
     options?: CallOptions<Meta>,
   ): Promise<Message<Meta>>;
-  /** A buffer to build a section in. Release it once its message has been sent. */
+  /** A buffer to build a section in. Release it, or hand it over as a section. */
   allocate(byteLength: number): MessageBuffer;
 
   /** Crosses the fabric and back. */

@@ -125,6 +125,9 @@ export abstract class Fabric extends PollSource {
     return { key: exposure.key, revoke };
   }
 
+  /** The grant was revoked before `attach` finished, which may now reject. */
+  cancelAttach(_grantId: number): void {}
+
   detach(remote: RemoteMemory): void {
     remote.isAttached = false;
   }

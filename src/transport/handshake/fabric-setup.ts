@@ -42,7 +42,7 @@ async function together<Made>(steps: Steps, name: string, make: () => Made | Pro
 
 async function openShm({ steps, join, keep }: FabricContext): Promise<Fabric> {
   const socket = await join("unix");
-  const fabric = await together(steps, "shm", () => keep(new ShmFabric(socket.takeFd())));
+  const fabric = await together(steps, "shm", () => keep(new ShmFabric(socket)));
   const boardKey = await steps.swap("board", memoryKeySchema, () => fabric.boardKey);
   await together(steps, "mapped", () => fabric.useBoard(boardKey));
   return fabric;

@@ -110,6 +110,7 @@ export class Grants {
     const remote = this.#received.get(id);
     this.#received.delete(id);
     if (remote instanceof Promise) {
+      this.#fabric.cancelAttach(id);
       remote.then(
         (attached) => this.#fabric.detach(attached),
         () => {},

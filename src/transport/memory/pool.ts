@@ -15,6 +15,29 @@ export interface MessageBuffer extends Disposable {
   release(): void;
 }
 
+export class OwnBuffer implements MessageBuffer {
+  readonly bytes: Uint8Array;
+  readonly pooled: boolean;
+  released = false;
+  readonly #returnToPool: (() => void) | undefined;
+
+  constructor(bytes: Uint8Array, returnToPool: (() => void) | undefined) {
+    this.bytes = bytes;
+    this.pooled = returnToPool !== undefined;
+    this.#returnToPool = returnToPool;
+  }
+
+  release(): void {
+    if (this.released) return;
+    this.released = true;
+    this.#returnToPool?.();
+  }
+
+  [Symbol.dispose](): void {
+    this.release();
+  }
+}
+
 /** Part of the pool, in use until its last holder lets go. */
 export interface Block {
   readonly offset: number;
@@ -27,6 +50,19 @@ export interface PoolStats {
   usedBytes: number;
   /** Buffers and sections that the pool had no room for. */
   fallbacks: number;
+}
+
+const pools = new WeakMap<OwnRegion, Pool>();
+
+/** Keeps a section's region, and its block in any pool, from being freed or reused. Returns the way to let go. */
+export function holdMemory(section: Uint8Array): (() => void) | undefined {
+  const region = OwnRegion.locate(section)?.region;
+  if (!region) return undefined;
+  const pool = pools.get(region);
+  const block = pool?.holdAround(section)?.block;
+  if (block) return () => pool.letGo(block);
+  region.hold();
+  return () => region.letGo();
 }
 
 /** Message buffers that one peer may read. Set up on first use, since on RDMA it is locked in memory. */
@@ -54,17 +90,9 @@ export class Pool {
         `A buffer takes 0 to 2^31 bytes, not ${String(byteLength)}`,
       );
     }
-    let block = byteLength > 0 ? this.take(byteLength) : undefined;
-    const release = (): void => {
-      if (block) this.letGo(block);
-      block = undefined;
-    };
-    return {
-      bytes: block?.bytes ?? new Uint8Array(byteLength),
-      pooled: !!block,
-      release,
-      [Symbol.dispose]: release,
-    };
+    const block = byteLength > 0 ? this.take(byteLength) : undefined;
+    if (!block) return new OwnBuffer(new Uint8Array(byteLength), undefined);
+    return new OwnBuffer(block.bytes, () => this.letGo(block));
   }
 
   /** The lowest gap that fits, which keeps the touched part of the pool small. */
@@ -123,6 +151,7 @@ export class Pool {
     try {
       this.#region = new OwnRegion(byteLength);
       this.grantId = this.#grants.grant(this.#region, "read").descriptor.id;
+      pools.set(this.#region, this);
       this.#state = "open";
     } catch (error) {
       this.#region?.release();

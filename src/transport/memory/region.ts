@@ -63,15 +63,13 @@ export class OwnRegion implements Region {
     const elementBytes = type?.BYTES_PER_ELEMENT;
     if (!elementBytes)
       throw new RowlaneError("ERR_INVALID_ARGUMENT", "view takes a type such as Float32Array");
+    if (!Number.isInteger(byteOffset) || !Number.isInteger(length ?? 0)) {
+      throw new RowlaneError("ERR_OUT_OF_RANGE", "A view's offset and length must be whole numbers");
+    }
     const count = length ?? Math.floor((this.byteLength - byteOffset) / elementBytes);
     const byteLength = count * elementBytes;
     const isInside = byteOffset >= 0 && count >= 0 && byteOffset + byteLength <= this.byteLength;
-    if (
-      !isInside ||
-      !Number.isInteger(count) ||
-      byteOffset % elementBytes !== 0 ||
-      byteLength > MAX_VIEW_BYTES
-    ) {
+    if (!isInside || byteOffset % elementBytes !== 0 || byteLength > MAX_VIEW_BYTES) {
       throw new RowlaneError(
         "ERR_OUT_OF_RANGE",
         `Cannot view ${byteLength} bytes at ${byteOffset} of ${this.byteLength}`,

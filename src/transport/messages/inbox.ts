@@ -89,7 +89,8 @@ export class Inbox {
     frame.sections.forEach((section, index) => {
       arrival.outstanding++;
       if (section.route === "pulled") {
-        void this.#pull(arrival, index, section);
+        // What delivery throws must end the connection, as it does when a socket's reader delivers.
+        this.#pull(arrival, index, section).catch((error) => this.#link.control.fail(toRowlaneError(error)));
       } else if (section.route === "data") {
         this.#onDataSocket.push({ arrival, index });
         if (this.#onDataSocket.length === 1) this.#expectData();

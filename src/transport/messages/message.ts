@@ -1,7 +1,12 @@
+import type { MessageBuffer } from "../memory/pool.js";
+
+/** A MessageBuffer is handed over: it is released for you, and reused only once the message has landed. */
+export type OutgoingSection = ArrayBufferView | MessageBuffer;
+
 /** What is sent: JSON, and arrays that arrive as bytes. */
-export interface OutgoingMessage {
+export interface OutgoingMessage<Section = ArrayBufferView> {
   meta?: unknown;
-  sections?: readonly ArrayBufferView[] | undefined;
+  sections?: readonly Section[] | undefined;
 }
 
 /** `Meta` is the receiver's claim, not a check: a peer may send any JSON. */
@@ -18,7 +23,13 @@ export type Placer<Meta = unknown> = (announced: {
 }) => readonly (ArrayBufferView | undefined)[] | undefined;
 
 // biome-ignore lint/suspicious/noConfusingVoidType: a handler for `send` returns nothing.
-type Answer = OutgoingMessage | void;
+type Answer<Section> = OutgoingMessage<Section> | void;
 
 /** What it returns answers a `call`. The sender is held back while many handlers are unfinished. */
-export type Handler<Meta = unknown> = (message: Message<Meta>) => Answer | Promise<Answer>;
+export type Handler<Meta = unknown, Section = ArrayBufferView> = (
+  message: Message<Meta>,
+) => Answer<Section> | Promise<Answer<Section>>;
+
+/** The same for a connection, which has a pool to take buffers from. */
+export type PeerMessage = OutgoingMessage<OutgoingSection>;
+export type PeerHandler<Meta = unknown> = Handler<Meta, OutgoingSection>;

@@ -1,19 +1,22 @@
 import { Deadline } from "../../base/deadline.js";
 import { messageOf, quote, RowlaneError } from "../../base/errors.js";
+import { validate } from "../../base/validate.js";
 import { fromWireError, toWireError } from "../../base/wire-error.js";
+import type { NoticeTag } from "../peer.js";
 import {
   encodeFrame,
   type Frame,
   fitsWindow,
   MAX_NAME_LENGTH,
   type MessageFrame,
+  noticeTagSchema,
   windowCost,
 } from "./frames.js";
 import { type Arrival, Inbox } from "./inbox.js";
 import type { MessageLink } from "./link.js";
-import type { Handler, Message, OutgoingMessage, Placer } from "./message.js";
+import type { Message, PeerHandler, PeerMessage, Placer } from "./message.js";
 import { Outbox, Parcel } from "./outbox.js";
-import { sectionsOf } from "./routing.js";
+import { releaseBuffers, sectionsOf } from "./routing.js";
 
 export interface RequestOptions {
   timeoutMs: number;
@@ -23,6 +26,8 @@ export interface RequestOptions {
 
 interface PendingCall {
   into: Placer | undefined;
+  /** Whether the peer has acknowledged the call, which it does before it replies. */
+  hasLanded: boolean;
   reply: Arrival | undefined;
   /** Set once the caller has given up. */
   refusal: RowlaneError | undefined;
@@ -50,8 +55,8 @@ export function checkName(name: string): void {
 export class Messenger {
   readonly outbox: Outbox;
   readonly inbox: Inbox;
-  readonly handlers = new Map<string, { handler: Handler; into: Placer | undefined }>();
-  onNotice: (tag: unknown) => void = () => {};
+  readonly handlers = new Map<string, { handler: PeerHandler; into: Placer | undefined }>();
+  onNotice: (tag: NoticeTag) => void = () => {};
   readonly #link: MessageLink;
   readonly #calls = new Map<number, PendingCall>();
   /** The peer's messages that count against its window. */
@@ -68,10 +73,10 @@ export class Messenger {
   request(
     type: "send" | "call" | "notice",
     name: string,
-    message: OutgoingMessage,
+    message: PeerMessage,
     options: RequestOptions,
   ): Promise<Message | undefined> {
-    return new Promise((resolve, reject) => {
+    const outcome = new Promise<Message | undefined>((resolve, reject) => {
       if (this.#failure) throw this.#failure;
       checkName(name);
       const sections = sectionsOf(message, this.#link.maxMessageBytes);
@@ -80,12 +85,19 @@ export class Messenger {
         if (error) reject(error);
         else resolve(reply);
       };
-      const call: PendingCall = { into: options.into, reply: undefined, refusal: undefined, settle };
+      const call: PendingCall = {
+        into: options.into,
+        hasLanded: false,
+        reply: undefined,
+        refusal: undefined,
+        settle,
+      };
       const parcel = new Parcel(
         this.outbox.nextId(),
         { type, name, meta: message.meta },
         sections,
         (error) => {
+          call.hasLanded = true;
           if (!error && type === "call") return;
           this.#calls.delete(parcel.id);
           settle(call.refusal ?? error);
@@ -103,6 +115,8 @@ export class Messenger {
       if (type === "call") this.#calls.set(parcel.id, call);
       this.outbox.submit(parcel);
     });
+    releaseBuffers(message);
+    return outcome;
   }
 
   onFrame(frame: Frame & { kind: "message" | "ack" | "credit" }, inline: Uint8Array): void {
@@ -130,7 +144,7 @@ export class Messenger {
 
   #acceptReply(frame: MessageFrame, inline: Uint8Array): void {
     const call = this.#calls.get(frame.replyTo ?? 0);
-    if (!call || call.reply) throw new RowlaneError("ERR_PROTOCOL", "The peer replied to no call");
+    if (!call?.hasLanded || call.reply) throw new RowlaneError("ERR_PROTOCOL", "The peer replied to no call");
     call.reply = this.inbox.accept(
       frame,
       inline,
@@ -140,6 +154,7 @@ export class Messenger {
   }
 
   #acceptRequest(frame: MessageFrame, inline: Uint8Array): void {
+    if (frame.type === "notice") validate(noticeTagSchema, frame.meta, "ERR_PROTOCOL", "notice");
     const held = this.#held;
     const costBytes = windowCost(frame);
     if (!fitsWindow(held.messages, held.bytes, costBytes)) {
@@ -171,7 +186,7 @@ export class Messenger {
     } else if (error || type === "notice") {
       this.#unhold(frame);
       this.#write({ kind: "ack", id, error: error && toWireError(error) });
-      if (!error) this.onNotice(meta);
+      if (!error) this.onNotice(meta as NoticeTag);
     } else {
       this.#write({ kind: "ack", id, held: true });
       void this.#handle(frame, { meta, sections });
@@ -180,20 +195,22 @@ export class Messenger {
 
   async #handle(frame: MessageFrame, message: Message): Promise<void> {
     const name = frame.name ?? "";
+    let reply: PeerMessage = {};
     try {
-      const reply = await this.handlers.get(name)?.handler(message);
-      if (frame.type === "call") this.#reply(frame, reply ?? {}, undefined);
+      reply = (await this.handlers.get(name)?.handler(message)) ?? reply;
+      if (frame.type === "call") this.#reply(frame, reply, undefined);
     } catch (thrown) {
       const error = handlerError(thrown, name);
       if (frame.type === "call") this.#reply(frame, {}, error);
       else this.#link.logger.error({ err: error }, "a message handler failed");
     }
+    releaseBuffers(reply);
     if (frame.type === "call") return;
     this.#unhold(frame);
     this.#write({ kind: "credit", id: frame.id });
   }
 
-  #reply(call: MessageFrame, reply: OutgoingMessage, error: RowlaneError | undefined): void {
+  #reply(call: MessageFrame, reply: PeerMessage, error: RowlaneError | undefined): void {
     if (this.#failure) return;
     const sections = sectionsOf(reply, this.#link.maxMessageBytes);
     const envelope = {

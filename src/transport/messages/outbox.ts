@@ -1,8 +1,7 @@
 import { RowlaneError, toRowlaneError } from "../../base/errors.js";
 import { Queue } from "../../base/queue.js";
 import { DOORBELL } from "../fabrics/fabric.js";
-import type { Block } from "../memory/pool.js";
-import { OwnRegion } from "../memory/region.js";
+import { type Block, holdMemory } from "../memory/pool.js";
 import { encodeFrame, fitsWindow, type MessageFrame } from "./frames.js";
 import type { BytesByRoute, MessageLink } from "./link.js";
 import { routeSections } from "./routing.js";
@@ -14,6 +13,7 @@ export class Parcel {
   readonly id: number;
   state: "queued" | "sent" | "cancelled" = "queued";
   blocks: Block[] = [];
+  holds: ReturnType<typeof holdMemory>[] = [];
   readonly costBytes: number;
   readonly envelope: Envelope;
   readonly sections: readonly Uint8Array[];
@@ -56,8 +56,8 @@ export class Outbox {
   }
 
   submit(parcel: Parcel): void {
-    // A region that is released meanwhile must not turn the message into zeros.
-    for (const section of parcel.sections) OwnRegion.locate(section)?.region.hold();
+    // Releasing a region or a buffer meanwhile must not change the message.
+    parcel.holds = parcel.sections.map(holdMemory);
     // A reply is bounded by the call that it answers; making it wait could deadlock both ends.
     if (parcel.envelope.type === "reply") this.#transmit(parcel);
     else this.#queued.push(parcel);
@@ -133,7 +133,7 @@ export class Outbox {
 
   #finish(parcel: Parcel, error: RowlaneError | undefined): void {
     for (const block of parcel.blocks) this.#link.pool.letGo(block);
-    for (const section of parcel.sections) OwnRegion.locate(section)?.region.letGo();
+    for (const letGo of parcel.holds) letGo?.();
     parcel.onLanded(error);
   }
 }

@@ -1,27 +1,36 @@
 import { crc32 } from "node:zlib";
 import { bytesOf, formatBytes, KIB } from "../../base/bytes.js";
 import { quote, RowlaneError } from "../../base/errors.js";
-import type { Block, Pool } from "../memory/pool.js";
+import { type Block, OwnBuffer, type Pool } from "../memory/pool.js";
 import { OwnRegion } from "../memory/region.js";
 import { MAX_INLINE_BYTES, MAX_SECTIONS, type Section } from "./frames.js";
-import type { OutgoingMessage } from "./message.js";
+import type { PeerMessage } from "./message.js";
 
 /** From this size on, a section is worth a route of its own. */
 const LARGE_SECTION_BYTES = 4 * KIB;
+const SHAPE = "A message is { meta, sections }, where sections is a list of typed arrays";
+
+function bytesOfSection(section: unknown): Uint8Array {
+  if (section instanceof OwnBuffer && section.released) {
+    throw new RowlaneError("ERR_REGION_RELEASED", "The message buffer has been released");
+  }
+  const view = section instanceof OwnBuffer ? section.bytes : section;
+  if (!ArrayBuffer.isView(view)) throw new RowlaneError("ERR_INVALID_ARGUMENT", SHAPE);
+  OwnRegion.locate(view)?.region.assertUsable();
+  return bytesOf(view);
+}
 
 /** Checks a message from the user, and returns its sections as bytes. */
-export function sectionsOf(message: OutgoingMessage, maxMessageBytes: number): Uint8Array[] {
-  const shape = "A message is { meta, sections }, where sections is a list of typed arrays";
+export function sectionsOf(message: PeerMessage, maxMessageBytes: number): Uint8Array[] {
   if (typeof message !== "object" || message === null || ArrayBuffer.isView(message)) {
-    throw new RowlaneError("ERR_INVALID_ARGUMENT", shape);
+    throw new RowlaneError("ERR_INVALID_ARGUMENT", SHAPE);
   }
-  const { meta: _, sections = [], ...rest } = message;
+  const { meta: _, sections: given = [], ...rest } = message;
   const [stray] = Object.keys(rest);
   if (stray !== undefined)
-    throw new RowlaneError("ERR_INVALID_ARGUMENT", `${shape}; it has no ${quote(stray)}`);
-  if (!Array.isArray(sections) || !Array.from(sections).every(ArrayBuffer.isView))
-    throw new RowlaneError("ERR_INVALID_ARGUMENT", shape);
-  for (const section of sections) OwnRegion.locate(section)?.region.assertUsable();
+    throw new RowlaneError("ERR_INVALID_ARGUMENT", `${SHAPE}; it has no ${quote(stray)}`);
+  if (!Array.isArray(given)) throw new RowlaneError("ERR_INVALID_ARGUMENT", SHAPE);
+  const sections = Array.from(given, bytesOfSection);
   const totalBytes = sections.reduce((sum, section) => sum + section.byteLength, 0);
   if (totalBytes > maxMessageBytes || sections.length > MAX_SECTIONS) {
     const limits = `${formatBytes(maxMessageBytes)} in ${MAX_SECTIONS} sections`;
@@ -30,7 +39,13 @@ export function sectionsOf(message: OutgoingMessage, maxMessageBytes: number): U
       `A message of ${totalBytes} bytes in ${sections.length} sections is past the limit of ${limits}`,
     );
   }
-  return sections.map(bytesOf);
+  return sections;
+}
+
+/** Releases the buffers that a message hands over, even if it is malformed. The outbox has its own holds. */
+export function releaseBuffers(message: PeerMessage): void {
+  if (!Array.isArray(message?.sections)) return;
+  for (const section of message.sections) if (section instanceof OwnBuffer) section.release();
 }
 
 export interface Routed {

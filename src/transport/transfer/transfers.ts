@@ -45,6 +45,7 @@ export class Transfers {
   readonly #lanes: { batches: number; bytes: number }[];
   readonly #waiting = new Queue<Transfer>();
   readonly #unfinished = new Set<Transfer>();
+  #failure: RowlaneError | undefined;
 
   /** `onStuck` must close the fabric: it is the only way to take memory back from a stalled device. */
   constructor(fabric: Fabric, onStuck: (error: RowlaneError) => void) {
@@ -71,7 +72,7 @@ export class Transfers {
       stripeBytes,
       nextPiece: 0,
       posted: new Set(),
-      error: undefined,
+      error: this.#failure,
       grace: undefined,
     };
     local.region?.hold();
@@ -81,8 +82,9 @@ export class Transfers {
     return (reason) => this.#cancel(transfer, reason);
   }
 
-  /** The fabric has closed. */
+  /** The fabric has closed. A transfer that is still waiting for its grant fails when it starts. */
   failAll(error: RowlaneError): void {
+    this.#failure = error;
     this.#waiting.drain();
     for (const transfer of this.#unfinished) {
       transfer.error ??= error;

@@ -70,6 +70,7 @@ export function messageCases({ connect }) {
       await assert.rejects(client.send("note", message), coded("ERR_INVALID_ARGUMENT"));
     }
     await assert.rejects(client.send("n".repeat(257)), coded("ERR_INVALID_ARGUMENT"));
+    await assert.rejects(client.call("note", {}, { into: [] }), coded("ERR_INVALID_OPTION"));
     await assert.rejects(client.send("note", {}, { timeout: 5 }), coded("ERR_INVALID_OPTION"));
     await assert.rejects(client.call("note", {}, { signal: AbortSignal.abort() }), coded("ERR_ABORTED"));
     await flush(client, server);

@@ -4,7 +4,7 @@ const WORDS_PER_CACHE_LINE = 16;
 const SLEEPING_AT = 0;
 const RING_AT = 2 * WORDS_PER_CACHE_LINE;
 /** More than slots, notices and pings can have outstanding. */
-const RING_LENGTH = 1024;
+export const RING_LENGTH = 1024;
 const GRANTS_AT = RING_AT + RING_LENGTH;
 const VALUE_BITS = 24;
 const LAPS = 127;

@@ -5,7 +5,7 @@ import { core } from "../../../base/native.js";
 import { Queue } from "../../../base/queue.js";
 import { Pages } from "../../memory/pages.js";
 import { OwnRegion } from "../../memory/region.js";
-import { connectionLost } from "../../sockets/stream.js";
+import { connectionLost, type Stream } from "../../sockets/stream.js";
 import {
   type Batch,
   type Exposure,
@@ -15,7 +15,7 @@ import {
   type RemoteMemory,
   revokedError,
 } from "../fabric.js";
-import { BOARD_BYTES, Board } from "./board.js";
+import { BOARD_BYTES, Board, RING_LENGTH } from "./board.js";
 import { Courier } from "./courier.js";
 
 function openForPeer(region: OwnRegion, writable: boolean): number {
@@ -53,17 +53,14 @@ export class ShmFabric extends Fabric {
   #sleeps = 1;
   #interruptedSleep = 0;
 
-  constructor(unixFd: number) {
+  constructor(unixSocket: Stream) {
     super();
-    this.#courier = new Courier(
-      unixFd,
-      () => this.wake(),
-      (error) => {
-        // Answers that the peer left behind still count.
-        while (this.poll());
-        this.fail(error);
-      },
-    );
+    try {
+      this.#courier = new Courier(unixSocket.takeFd(), () => this.wake(), this.#onCourierFailure);
+    } catch (error) {
+      this.#boardRegion.release();
+      throw error;
+    }
     this.#board.sleep = this.#sleeps;
     try {
       this.boardKey = this.expose(this.#boardRegion, false).key;
@@ -82,7 +79,11 @@ export class ShmFabric extends Fabric {
   protected exposeAs(key: MemoryKey, region: OwnRegion): Exposure {
     this.#courier.pass(key.id, openForPeer(region, key.writable));
     this.#board.setLive(key.id, true);
-    return { key, revoke: () => this.#board.setLive(key.id, false) };
+    const revoke = (): void => {
+      this.#board.setLive(key.id, false);
+      this.#courier.withdraw(key.id);
+    };
+    return { key, revoke };
   }
 
   async attach(key: MemoryKey): Promise<RemoteMemory> {
@@ -98,6 +99,10 @@ export class ShmFabric extends Fabric {
     } finally {
       core().closeFd(fd);
     }
+  }
+
+  override cancelAttach(grantId: number): void {
+    this.#courier.unclaim(grantId);
   }
 
   override detach(remote: RemoteMemory): void {
@@ -155,6 +160,12 @@ export class ShmFabric extends Fabric {
     this.#board.revokeAll();
     this.#boardRegion.release();
   }
+
+  readonly #onCourierFailure = (error: unknown): void => {
+    // Answers that the peer left behind still count, but one that rings on must not hold this thread.
+    for (let left = RING_LENGTH; left > 0 && this.poll(); left--);
+    this.fail(error);
+  };
 
   #pagesOf(remote: RemoteMemory): Pages {
     const pages = this.#mapped.get(remote);

@@ -1,0 +1,192 @@
+import assert from "node:assert/strict";
+import { describe, it } from "node:test";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
+import { allocate } from "../../dist/transport/index.js";
+import { until } from "../support/process.js";
+import { seededRandom } from "../support/random.js";
+import {
+  assertSameBytes,
+  coded,
+  connectPair,
+  flush,
+  GIB,
+  gate,
+  KIB,
+  MIB,
+  regionFor,
+  share,
+} from "./support/pair.js";
+import { assertReturnsTo, heldResources } from "./support/resources.js";
+
+setFlagsFromString("--expose-gc");
+const gc = runInNewContext("gc");
+
+async function collectGarbage() {
+  for (let round = 0; round < 2; round++) {
+    gc();
+    await nextTurn();
+  }
+}
+
+describe("a region", () => {
+  it("starts as zeros, and every view sees the same bytes", (t) => {
+    const region = regionFor(t, 18);
+    region.view(Uint32Array, 4, 1)[0] = 0x0403_0201;
+    assert.deepEqual([...region.view(Uint8Array, 3, 6)], [0, 1, 2, 3, 4, 0]);
+    assert.deepEqual([region.view(Float32Array).length, region.view(Uint8Array, 18).length], [4, 0]);
+  });
+
+  it("refuses sizes and views that cannot be", (t) => {
+    for (const size of [0, -1, 1.5, "8", Number.NaN, 2 ** 47, undefined]) {
+      assert.throws(() => allocate(size), coded("ERR_INVALID_ARGUMENT"));
+    }
+    const region = regionFor(t, 16);
+    for (const range of [[-4], [2], [20], [0, 5], [0, -1], [0, 1.5], [Number.NaN], ["0"], [0n], [0, 1n]]) {
+      assert.throws(() => region.view(Float32Array, ...range), coded("ERR_OUT_OF_RANGE"), String(range));
+    }
+    assert.throws(() => region.view(Array), coded("ERR_INVALID_ARGUMENT"));
+  });
+
+  it("is freed at release, after which its views are harmless", async () => {
+    const before = heldResources();
+    const region = allocate(4 * MIB);
+    const view = region.view(Uint8Array).fill(1);
+    region.release();
+    assert.ok(region.released);
+    await assertReturnsTo(before);
+    await collectGarbage();
+    assertSameBytes(view, new Uint8Array(4 * MIB));
+    assert.equal(view.fill(2).at(-1), 2);
+    assert.throws(() => region.view(Uint8Array), coded("ERR_REGION_RELEASED"));
+  });
+
+  it("lives as long as a view of it, and no longer", async () => {
+    const before = heldResources();
+    const views = [allocate(MIB).view(Uint8Array).fill(1)];
+    await collectGarbage();
+    assertSameBytes(views.pop(), Buffer.alloc(MIB, 1));
+    const isGone = () => heldResources().every((name) => before.includes(name));
+    await until(() => collectGarbage().then(isGone), "the region to be collected");
+  });
+});
+
+for (const transport of ["shm", "tcp"]) {
+  describe(`memory on ${transport}`, () => {
+    const connect = (t) => connectPair(t, { client: { transport } });
+
+    it("reaches every part of a region past 4 GiB", async (t) => {
+      const { client, server } = await connect(t);
+      const sizeBytes = 9 * GIB;
+      const [theirs, ours] = [regionFor(t, sizeBytes), regionFor(t, sizeBytes)];
+      assert.throws(() => ours.view(Uint8Array), coded("ERR_OUT_OF_RANGE", /4 GiB/));
+      const { remote } = await share(server, client, theirs, "readwrite");
+      const length = 64 * KIB;
+      const straddling = [2, 4, 6, 8].map((gibibytes) => gibibytes * GIB - 1000);
+      const remoteOffsets = [0, ...straddling, sizeBytes - length];
+      const ranges = {
+        remoteOffsets,
+        localOffsets: remoteOffsets.toReversed(),
+        lengths: Array(6).fill(length),
+      };
+      const random = seededRandom(12);
+      const contents = remoteOffsets.map(() => random.bytes(length));
+      const views = ranges.localOffsets.map((offset) => ours.view(Uint8Array, offset, length));
+      for (const [index, view] of views.entries()) view.set(contents[index]);
+
+      await client.write(ours, remote, ranges);
+      for (const view of views) view.fill(0);
+      await client.read(ours, remote, ranges);
+      for (const [index, offset] of remoteOffsets.entries()) {
+        assertSameBytes(theirs.view(Uint8Array, offset, length), contents[index], `written at ${offset}`);
+        assertSameBytes(views[index], contents[index], `read from ${offset}`);
+      }
+      await assert.rejects(
+        client.read(views[0], remote, { remoteOffsets: [sizeBytes - 1] }),
+        coded("ERR_OUT_OF_RANGE"),
+      );
+    });
+
+    it("keeps a granted region that its owner has dropped", async (t) => {
+      const { client, server } = await connect(t);
+      const { remote } = await share(server, client, allocate(4), "readwrite");
+      await client.write(Uint32Array.of(7), remote);
+      await collectGarbage();
+      const seen = new Uint32Array(1);
+      await client.read(seen, remote);
+      assert.equal(seen[0], 7);
+    });
+
+    it("survives the release of a region in the middle of a peer's transfers", async (t) => {
+      const { client, server } = await connect(t);
+      for (const operation of ["write", "read"]) {
+        const region = regionFor(t, 32 * MIB);
+        const view = region.view(Uint8Array);
+        const { remote } = await share(server, client, region, "readwrite");
+        const moving = client[operation](new Uint8Array(32 * MIB).fill(1), remote);
+        const refused = assert.rejects(moving, coded("ERR_REGION_REVOKED"));
+        while (client.stats()[operation === "write" ? "writtenBytes" : "readBytes"] === 0) await nextTurn();
+        region.release();
+        await refused;
+        await flush(client, server);
+        assert.ok(!view.includes(1));
+      }
+    });
+
+    it("sends what a section held when it was handed over, though its memory is released", async (t) => {
+      const { client, server } = await connect(t);
+      const { opened, open } = gate();
+      server.handle("hold", () => opened);
+      server.handle("echo", (message) => message);
+      // A full window keeps the message waiting.
+      await Promise.all(Array.from({ length: 256 }, () => client.send("hold")));
+      const [region, buffer] = [regionFor(t, 8 * KIB), client.allocate(8 * KIB)];
+      const calling = client.call("echo", {
+        sections: [buffer.bytes.fill(1), region.view(Uint8Array).fill(1)],
+      });
+      region.release();
+      buffer.release();
+      client.allocate(8 * KIB).bytes.fill(2);
+      open();
+      assertSameBytes(Buffer.concat((await calling).sections), Buffer.alloc(16 * KIB, 1));
+    });
+
+    it("lets a handler reply from a buffer that it hands over", async (t) => {
+      const { client, server } = await connect(t);
+      server.handle("make", ({ meta }) => {
+        const buffer = server.allocate(8 * KIB);
+        buffer.bytes.fill(meta);
+        return { sections: [buffer] };
+      });
+      const replies = await Promise.all([1, 2, 3].map((meta) => client.call("make", { meta })));
+      for (const [index, { sections }] of replies.entries())
+        assertSameBytes(sections[0], Buffer.alloc(8 * KIB, index + 1));
+      await flush(client, server);
+      assert.deepEqual([server.stats().pool.usedBytes, server.stats().copiedBytes], [0, 0]);
+    });
+
+    it("keeps a message buffer's contents past the end of its connection", async (t) => {
+      const before = heldResources();
+      const { client, listener } = await connect(t);
+      const buffer = client.allocate(MIB);
+      buffer.bytes.fill(1);
+      await client.close();
+      await listener.close();
+      await collectGarbage();
+      assertSameBytes(buffer.bytes, Buffer.alloc(MIB, 1));
+      buffer.release();
+      await assertReturnsTo(before);
+      assert.equal(buffer.bytes.fill(2).at(-1), 2);
+    });
+
+    it("fails a transfer whose array is taken away, with a coded error", async (t) => {
+      const { client, server } = await connect(t);
+      const { remote } = await share(server, client, regionFor(t, 16 * MIB), "readwrite");
+      const floats = new Float32Array(4 * MIB);
+      const reading = client.read(floats, remote);
+      structuredClone(floats.buffer, { transfer: [floats.buffer] });
+      await assert.rejects(reading, { name: "RowlaneError" });
+    });
+  });
+}
