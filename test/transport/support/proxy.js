@@ -3,14 +3,21 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { parseAddress } from "../../../dist/base/address.js";
 
-/** `alter(chunk)` may change the client's bytes in place. `sockets` lists the clients' sockets, oldest first. */
-export async function startProxy(t, address, alter = () => {}) {
+/** Relays bytes as they come, after `inspect` has seen, and maybe changed, each chunk of the client's. */
+function relayBytes(inspect) {
+  return (near, far) => near.on("data", inspect).pipe(far).pipe(near);
+}
+
+export const startProxy = (t, address, inspect = () => {}) => startRelay(t, address, relayBytes(inspect));
+
+/** `relay(near, far)` joins each client's socket to the server's. `sockets` lists the former, oldest first. */
+export async function startRelay(t, address, relay) {
   const target = parseAddress(address);
   const sockets = [];
   const proxy = createServer({ noDelay: true }, (near) => {
     const far = connect({ ...target, noDelay: true });
     sockets.push(near);
-    near.on("data", alter).pipe(far).pipe(near);
+    relay(near, far);
     near.on("error", () => {}).on("close", () => far.destroySoon());
     far.on("error", () => {}).on("close", () => near.destroySoon());
   });
