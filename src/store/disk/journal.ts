@@ -3,6 +3,7 @@ import {
   constants,
   fdatasync,
   fdatasyncSync,
+  fstatSync,
   fsyncSync,
   ftruncateSync,
   openSync,
@@ -39,7 +40,8 @@ export class Journal {
       throw storageError(error, "open", this.path);
     }
     try {
-      ftruncateSync(this.#fd, endBytes);
+      // ext4 writes out, when it is closed, all of a file that was once cut to nothing.
+      if (fstatSync(this.#fd).size > endBytes) ftruncateSync(this.#fd, endBytes);
       if (syncsDirectory) fsyncSync(directory.fd);
     } catch (error) {
       closeSync(this.#fd);

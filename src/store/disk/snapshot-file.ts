@@ -1,6 +1,7 @@
 import { fsync } from "node:fs";
 import { open, rename, rm } from "node:fs/promises";
 import { promisify } from "node:util";
+import { MIB } from "../../base/bytes.js";
 import type { Mutation } from "../mutation.js";
 import type { State } from "../state.js";
 import { NO_BODY } from "../store.js";
@@ -8,6 +9,9 @@ import { TableSnapshot } from "../table.js";
 import { type DataDirectory, UNFINISHED } from "./directory.js";
 import { storageError } from "./errors.js";
 import { encodeRecordHead } from "./record.js";
+
+/** One sync of a whole snapshot would fill the disk's queue, in which the journal's appends may have to wait. */
+const SYNC_EVERY_BYTES = 16 * MIB;
 
 /** Fixes the state as it is now, and yields the records that would rebuild it. */
 function freeze(state: State, isFinal: boolean): { records: Iterable<Uint8Array[]>; close(): void } {
@@ -59,12 +63,17 @@ export async function writeSnapshot(
   try {
     const file = await open(path + UNFINISHED, "w");
     try {
+      let unsyncedBytes = 0;
       for (const chunks of frozen.records) {
         signal?.throwIfAborted();
         const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
         const { bytesWritten } = await file.writev(chunks);
         // A short write does not say why; writing the rest does.
         if (bytesWritten < length) await file.writeFile(Buffer.concat(chunks).subarray(bytesWritten));
+        unsyncedBytes += length;
+        if (unsyncedBytes < SYNC_EVERY_BYTES) continue;
+        await file.datasync();
+        unsyncedBytes = 0;
       }
       await file.datasync();
     } finally {
