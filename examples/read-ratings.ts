@@ -4,10 +4,17 @@ import { parse } from "csv-parse/sync";
 import type { Rating } from "./matrix-factorization.js";
 
 const DELIMITERS = [",", ";", "\t", "::", "|"];
-/** The table may start this far down, below a title. */
-const HEAD_LINES = 20;
 const HEADINGS = [/^user(id)?$/, /^(movie|item|film)(id)?$/, /^(rating|stars)$/];
-const CSV_OPTIONS = { bom: true, trim: true, relax_column_count: true, skip_records_with_empty_values: true };
+const CSV_OPTIONS = {
+  bom: true,
+  record_delimiter: ["\r\n", "\n", "\r"],
+  relax_column_count: true,
+  relax_quotes: true,
+  ltrim: true,
+  skip_records_with_empty_values: true,
+};
+/** The table may start below a title, and most of the delimiters that are tried on it are wrong. */
+const HEAD_OPTIONS = { ...CSV_OPTIONS, to_line: 20, skip_records_with_error: true };
 
 interface Layout {
   delimiter: string;
@@ -20,12 +27,12 @@ interface Layout {
 
 export async function readRatings(path: string): Promise<Rating[]> {
   const bytes = await readFile(path);
+  if (bytes.length === 0) throw new Error("it is empty");
   const layout = findLayout(bytes);
   const ratings: Rating[] = [];
   parse(bytes, {
     ...CSV_OPTIONS,
     delimiter: layout.delimiter,
-    record_delimiter: ["\r\n", "\n", "\r"],
     from: layout.headRecords + 1,
     on_record(cells, { lines }) {
       ratings.push(toRating(cells, layout, lines));
@@ -38,13 +45,7 @@ export async function readRatings(path: string): Promise<Rating[]> {
 function findLayout(bytes: Buffer): Layout {
   const heads = DELIMITERS.map((delimiter) => ({
     delimiter,
-    records: parse(bytes, {
-      ...CSV_OPTIONS,
-      delimiter,
-      to_line: HEAD_LINES,
-      relax_quotes: true,
-      trim: false,
-    }),
+    records: parse(bytes, { ...HEAD_OPTIONS, delimiter }),
   }));
   for (const { delimiter, records } of heads) {
     for (const [index, cells] of records.entries()) {
