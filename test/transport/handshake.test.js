@@ -1,12 +1,14 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import { describe, it } from "node:test";
+import { encodeHello, parseHello, REFUSAL } from "../../dist/transport/handshake/hello.js";
 import { dial, listen, ping } from "../../dist/transport/index.js";
 import { startNode, until } from "../support/process.js";
 import { recordingLogger } from "./support/log.js";
 import { closing, coded, connectPair, dialFor, flush, startListener } from "./support/pair.js";
 import { connectPlain, servePlain } from "./support/plain-socket.js";
-import { startProxy } from "./support/proxy.js";
+import { startProxy, startRelay } from "./support/proxy.js";
+import { frameBytes } from "./support/raw-peer.js";
 import { assertReturnsTo, heldResources } from "./support/resources.js";
 import { helloNamed } from "./support/vectors.js";
 
@@ -58,6 +60,23 @@ describe("choosing a fabric", () => {
     );
     await assertReturnsTo(before);
     assert.deepEqual(peers, []);
+  });
+
+  it("answers a later release's hello in its own version, and refuses version 0", async (t) => {
+    const { logger, records } = recordingLogger();
+    const { address } = await startListener(t, { logger });
+    const [later, impossible] = [await connectPlain(t, address), await connectPlain(t, address)];
+    const greet = (plain, version) => {
+      const extension = { version, capabilities: 0xff, nonce: new Uint8Array(16) };
+      plain.write(Buffer.concat([encodeHello({ ...REFUSAL, extension }), ACK_TCP]));
+    };
+    greet(later, 9);
+    assert.equal(parseHello(await later.readHello()).hello.extension.version, 1);
+    const firstStep = frameBytes({ kind: "step", name: "proof" });
+    assert.deepEqual(await later.read(firstStep.length), firstStep);
+    greet(impossible, 0);
+    await impossible.rest();
+    assert.equal(records.at(-1).code, "ERR_INCOMPATIBLE_PEER");
   });
 
   it("lets either end speak first", async (t) => {
@@ -128,6 +147,31 @@ describe("deadlines", () => {
     await assert.rejects(dial(aborting, { signal: controller.signal }), coded("ERR_ABORTED"));
     await assertReturnsTo(before);
   });
+
+  for (const transport of ["shm", "tcp"]) {
+    it(`can be aborted after any of the server's writes on ${transport}, and leaves nothing`, async (t) => {
+      const { address } = await startListener(t);
+      let controller;
+      let chunksLeft;
+      const relay = await startRelay(t, address, (near, far) => {
+        near.pipe(far).on("data", (chunk) => {
+          if (chunksLeft-- > 0) near.write(chunk);
+          else setImmediate(controller.abort.bind(controller));
+        });
+      });
+      const before = heldResources();
+      let peer;
+      let chunks = 0;
+      for (; !peer; chunks++) {
+        [controller, chunksLeft] = [new AbortController(), chunks];
+        const dialling = dial(relay.address, { transport, signal: controller.signal });
+        peer = await dialling.catch((error) => assert.equal(error.code, "ERR_ABORTED"));
+        await peer?.close();
+        await assertReturnsTo(before);
+      }
+      assert.ok(chunks > 5);
+    });
+  }
 });
 
 describe("tokens", () => {

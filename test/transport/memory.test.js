@@ -186,7 +186,7 @@ for (const transport of ["shm", "tcp"]) {
       const floats = new Float32Array(4 * MIB);
       const reading = client.read(floats, remote);
       structuredClone(floats.buffer, { transfer: [floats.buffer] });
-      await assert.rejects(reading, { name: "RowlaneError" });
+      await assert.rejects(reading, coded("ERR_INVALID_ARGUMENT", /detached/));
     });
   });
 }

@@ -86,17 +86,23 @@ async function openRdma({ steps, rdma, lanes, keep }: FabricContext): Promise<Fa
 }
 
 /** Rings every lane and waits for the peer's rings: queue pairs connect happily over a path that drops everything. */
-function probe(fabric: Fabric): Promise<void> {
+function probe(fabric: Fabric, keep: Keep): Promise<void> {
   return new Promise((resolve, reject) => {
     let unheard = fabric.lanes;
+    let isOver = false;
     const finish = (error?: RowlaneError): void => {
+      if (isOver) return;
+      isOver = true;
       clearTimeout(timer);
       fabric.listen(undefined);
       if (error) reject(error);
       else resolve();
     };
-    const silence = `Nothing arrived over ${fabric.name} in ${PROBE_TIMEOUT_MS} ms`;
-    const timer = setTimeout(() => finish(new RowlaneError("ERR_RDMA_LINK", silence)), PROBE_TIMEOUT_MS);
+    const giveUp = (): void =>
+      finish(new RowlaneError("ERR_RDMA_LINK", `Nothing arrived over rdma in ${PROBE_TIMEOUT_MS} ms`));
+    // Elsewhere silence means only a busy peer, which is no reason to fall back.
+    const timer = fabric.name === "rdma" ? setTimeout(giveUp, PROBE_TIMEOUT_MS) : undefined;
+    keep({ close: () => finish(new RowlaneError("ERR_CLOSED", "The set-up was given up")) });
     for (let lane = 0; lane < fabric.lanes; lane++) fabric.ring(lane, DOORBELL.pong);
     fabric.listen({
       onDoorbell: () => {
@@ -146,6 +152,6 @@ const OPENERS = { shm: openShm, rdma: openRdma, tcp: openTcp };
 
 export async function setUpFabric(name: FabricName, context: FabricContext): Promise<ReadyFabric> {
   const fabric = await OPENERS[name](context);
-  await together(context.steps, "probe", () => probe(fabric));
+  await together(context.steps, "probe", () => probe(fabric, context.keep));
   return { fabric, slots: context.slots && (await openSlots(context, fabric, context.slots)) };
 }

@@ -29,6 +29,12 @@ export function localMemoryOf(local: Region | ArrayBufferView): LocalMemory {
     byteLength,
     region: place?.region,
     regionOffset: place?.byteOffset ?? 0,
-    bytes: (at, length) => new Uint8Array(buffer, byteOffset + at, length),
+    bytes(at, length) {
+      if (byteOffset + at + length <= buffer.byteLength)
+        return new Uint8Array(buffer, byteOffset + at, length);
+      throw new RowlaneError("ERR_INVALID_ARGUMENT", "An array was detached or shrunk during its transfer", {
+        remedy: "Leave it alone until the call has settled.",
+      });
+    },
   };
 }
