@@ -3,6 +3,7 @@ import { RowlaneError, toRowlaneError } from "../base/errors.js";
 import { type Logger, silentLogger } from "../base/logger.js";
 import { validate } from "../base/validate.js";
 import { claimShard, type ShardClaim } from "../cluster/etcd-claim.js";
+import { storedIdentity } from "../store/disk/directory.js";
 import { Acceptor, checkListenAddress } from "../transport/listener.js";
 import {
   checkPeers,
@@ -110,7 +111,7 @@ class ShardServer implements Server {
   }
 
   async #claimShard(): Promise<ShardClaim | undefined> {
-    const { etcd, cluster, listen, advertise, shard, shards, hash, leaseSeconds } = this.#settings;
+    const { etcd, cluster, listen, advertise, data, hash, leaseSeconds } = this.#settings;
     if (etcd === undefined || cluster === undefined) return undefined;
     if (isWildcard(parseAddress(advertise ?? listen).host)) {
       throw new RowlaneError("ERR_INVALID_OPTION", `Clients cannot dial ${advertise ?? listen}`, {
@@ -122,6 +123,9 @@ class ShardServer implements Server {
       this.#logger.error({ err: error }, "another server has taken this shard; stopping");
       if (this.#isReady) this.close().catch(() => {}); // `closed` carries the reason.
     };
+    // A directory that holds a shard can serve no other.
+    const stored = storedIdentity(data);
+    const { shard = stored?.shard, shards = stored?.shards } = this.#settings;
     return claimShard({ etcd, cluster, shard, shards, hash, leaseSeconds, logger: this.#logger, onLost });
   }
 
