@@ -15,7 +15,7 @@ import { initTablePayload, RAW_SLOT_BYTES, rawClient } from "../support/raw-clie
 import { bytesOf, countingRows, keyRange, rowsByKey } from "../support/tables.js";
 
 const DIM = 3;
-const ROUNDS = Number(process.env.ROWLANE_FUZZ_ROUNDS ?? 6000);
+const ROUNDS = Number(process.env.ROWLANE_FUZZ_ROUNDS ?? 4000);
 const EDGE_WORDS = [
   0,
   1,
@@ -102,28 +102,32 @@ function wellFormedRequest(random, tableId) {
   return [{ tableId, keyCount: count, embeddingDim: DIM, ...fields }, payload];
 }
 
-function wellFormedCall(random) {
-  const [id, freeze, rows] = [random.int(1, 4), random.int(0, 2), random.int(0, 200)];
+/** The life of a table, with each call now and then out of turn. */
+function wellFormedCalls(random) {
+  const [id, freeze, rows, columns] = [
+    random.int(1, 12),
+    random.int(0, 2),
+    random.int(0, 200),
+    random.int(1, 2),
+  ];
   const name = random.pick(["a", "b"]);
-  const tables = [id, random.int(1, 4)].slice(0, random.int(1, 2));
-  const optimizer = { type: random.pick(["sgd", "adagrad"]), learningRate: 1 };
-  const columns = random.int(1, 2);
-  return random.pick([
+  const tables = random.pick([[id], [id], [id], [id, random.int(1, 12)]]);
+  const init = { type: "uniform", low: 0, high: 1, seed: "5" };
+  const optimizer = { type: random.pick(["sgd", "adagrad", "adagrad"]), learningRate: 1 };
+  const calls = [
     ["hello", { writer: 1, seen: { boot: "b", version: 3 } }],
-    ["list", { name }],
-    ["drop", { tables }],
-    [
-      "stage",
-      { id, name, spec: { dim: DIM, init: { type: "uniform", low: 0, high: 1, seed: "5" }, optimizer } },
-    ],
+    ["stage", { id, name, spec: { dim: DIM, init, optimizer } }],
     ["load", { table: id, rows, columns }, random.bytes(rows * (8 + 4 * DIM * columns))],
     ["seal", { tables }],
-    ["publish", { tables, ifExists: random.pick(["error", "replace", "merge"]) }],
     ["freeze", { freeze, tables, withState: random.pick([true, false]) }],
-    ["read", { freeze, index: random.int(0, 1) }],
+    ["publish", { tables, ifExists: random.pick(["error", "replace", "merge"]) }],
+    ["list", { name }],
+    ["drop", { tables: [random.int(1, 12)] }],
+    ["read", { freeze, index: random.int(0, tables.length - 1) }],
     ["thaw", { freeze }],
     ["awaitStep", { runId: "1", rank: 0, step: 0 }],
-  ]);
+  ];
+  return calls.map((call) => (random.int(0, 9) === 0 ? random.pick(calls) : call));
 }
 
 async function setUp(t, transport) {
@@ -186,9 +190,9 @@ for (const transport of ["shm", "tcp"]) {
     const random = seededRandom(`control ${transport}`);
     const setup = await setUp(t, transport);
     const counts = { answered: 0, refused: 0 };
-    for (let round = 0; round < ROUNDS / 3; round++) {
-      const [name, meta, section] = wellFormedCall(random);
-      const damaged = random.int(0, 2) === 0 ? damageJson(random, meta) : meta;
+    const calls = Array.from({ length: ROUNDS / 40 }, () => wellFormedCalls(random)).flat();
+    for (const [round, [name, meta, section]] of calls.entries()) {
+      const damaged = random.int(0, 3) === 0 ? damageJson(random, meta) : meta;
       const error = await setup.raw.call(name, damaged, section?.subarray(random.pick([0, 0, 0, 1]))).then(
         () => undefined,
         (thrown) => thrown,

@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { FLAG, OP } from "../../dist/protocol/ops.js";
 import { STATUS } from "../../dist/transport/slots/records.js";
 import { startCluster } from "../support/cluster.js";
+import { until } from "../support/process.js";
 import { initTablePayload, RAW_SLOT_BYTES, rawClient } from "../support/raw-client.js";
 import { bytesOf, floats, readVectors } from "../support/tables.js";
 
@@ -120,4 +121,18 @@ test("a numbered write is applied once, and not after a later one", async (t) =>
   for (const writeNumber of [1, 1, 4, 1, 4]) assert.equal((await write(writeNumber)).status, 0);
   assert.equal((await write(2)).reason.code, "ERR_WRITE_OUT_OF_ORDER");
   assert.deepEqual(await row(), [1 - 1 - 4, 2]);
+});
+
+test("a client's new connection ends its former one, on which a write may still be on its way", async (t) => {
+  const { address } = await startCluster(t);
+  const [former, other, latest] = [
+    await rawClient(t, address),
+    await rawClient(t, address),
+    await rawClient(t, address),
+  ];
+  await former.call("hello", { writer: 5 });
+  await other.call("hello", { writer: 6 });
+  await latest.call("hello", { writer: 5 });
+  await until(() => former.connection.closed, "the former connection to end");
+  for (const survivor of [other, latest]) assert.deepEqual(await survivor.call("list", {}), { tables: [] });
 });
