@@ -11,6 +11,8 @@ import { runJson, startServer } from "../support/cli.js";
 
 const NOBODY = 65_534;
 const MEMLOCK_BYTES = 8 * 2 ** 20;
+/** Four processes load their modules at once, which is slow to emulate. */
+const START_PATIENCE_MS = 400_000;
 const expected = JSON.parse(process.env.EXPECTED_TABLES);
 
 // The checkout may be in a private home. The guest's changes to files never reach the host.
@@ -48,7 +50,8 @@ test("one shard over RDMA gives the embedded tables, bit for bit", async (t) => 
 });
 
 test("two clients of three shards all get RDMA, and the same tables", async (t) => {
-  const { address } = await startServer(t, ["--listen", "192.0.2.1:0", "--device", "rxe0", "--shards", "3"]);
+  const flags = ["--listen", "192.0.2.1:0", "--device", "rxe0", "--shards", "3"];
+  const { address } = await startServer(t, flags, { timeoutMs: START_PATIENCE_MS });
   // In one process, all six connections have to share one limit.
   const trainer = await connectOverRdma(t, address, 3);
   const reader = await connectOverRdma(t, address, 3);

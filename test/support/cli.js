@@ -25,10 +25,10 @@ export async function runJson(t, args, options) {
 }
 
 /** `rowlane serve`, once it listens: on a free loopback port, unless `args` say where. */
-export async function startServer(t, args = [], options = {}) {
+export async function startServer(t, args = [], { timeoutMs, ...options } = {}) {
   const where = args.includes("--listen") || args.includes("--peers") ? [] : ["--listen", "127.0.0.1:0"];
   const server = startCli(t, ["serve", ...where, ...args], options);
-  const [, address] = await server.waitForLine(/^listening on (.+)$/);
+  const [, address] = await server.waitForLine(/^listening on (.+)$/, { timeoutMs });
   /** The log's records so far that have this message. */
   const logged = (message) =>
     server.output.stderr
