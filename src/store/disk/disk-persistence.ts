@@ -150,10 +150,11 @@ class DiskPersistence implements Persistence {
     const { version } = this.#state;
     const startMs = performance.now();
     const [coveredBytes, coveredUnsyncedBytes] = [this.#journalBytes, this.#syncs ? 0 : this.#unsyncedBytes];
-    const retiring =
-      this.isJournalled && this.#journal.firstVersion <= version ? this.#rotate(version + 1) : undefined;
+    let retiring = this.isJournalled ? this.#rotate(version + 1) : undefined;
     try {
       await writeSnapshot(this.#directory, this.#state, isFinal, isFinal ? undefined : this.#stop.signal);
+      // Without a journal too, a journal file always remains, so that a missing one is noticed.
+      retiring ??= this.#rotate(version + 1);
     } finally {
       await retiring?.close();
     }
@@ -166,14 +167,15 @@ class DiskPersistence implements Persistence {
     this.#logger.info({ version, tookMs: Math.round(performance.now() - startMs) }, "wrote a snapshot");
   }
 
-  /** Returns the journal that is now complete. */
-  #rotate(firstVersion: number): Journal {
+  /** Returns the journal that is now complete, unless the current one begins there already. */
+  #rotate(firstVersion: number): Journal | undefined {
     const complete = this.#journal;
+    if (complete.firstVersion === firstVersion) return undefined;
     complete.assertSound();
     // No record of the new file may outlive one of the old.
     if (this.#syncs) complete.syncNow();
     try {
-      this.#journal = new Journal(this.#directory, firstVersion, 0, this.#syncs);
+      this.#journal = new Journal(this.#directory, firstVersion, 0, this.#syncs || !this.isJournalled);
     } catch (error) {
       // The old journal goes on past this version, and a start would take the empty file for a gap.
       rmSync(this.#directory.pathOf("journal", firstVersion), { force: true });
@@ -194,8 +196,8 @@ export async function openDiskStore(
   let persistence: DiskPersistence | undefined;
   try {
     const recovered = await recover(directory, state, logger);
-    await directory.prune(recovered.snapshotVersion);
     persistence = new DiskPersistence(directory, state, recovered, options, logger);
+    await directory.prune(recovered.snapshotVersion);
     const store = new Store({ state, persistence, maxMemoryBytes: options.maxMemory });
     await store.durable();
     return store;

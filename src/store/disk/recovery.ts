@@ -70,8 +70,11 @@ export async function recover(directory: DataDirectory, state: State, logger: Lo
   }
   const missing = (): RowlaneError =>
     damaged(directory.pathOf("journal", state.version + 1), "it is missing, or the snapshot before it is");
-  const firstVersions = directory.versionsOf("journal").filter((first) => first > snapshotVersion);
-  if (firstVersions.length === 0 && state.boots.at(-1)?.journalled !== false) throw missing();
+  const journals = directory.versionsOf("journal");
+  const firstVersions = journals.filter((first) => first > snapshotVersion);
+  // A server that keeps only snapshots starts the next journal file after the snapshot, not before.
+  const wasYetToRotate = journals.length > 0 && state.boots.at(-1)?.journalled === false;
+  if (firstVersions.length === 0 && !wasYetToRotate) throw missing();
 
   const recovered: Recovered = {
     snapshotVersion,
