@@ -4,43 +4,86 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <string.h>
 
-// Opens every device and leaves it open: objects of any age may still refer to its context.
-static napi_value open_devices(Call *call) {
+#define MAX_GIDS 256
+
+static napi_value list_devices(Call *call) {
   int count;
   struct ibv_device **devices = ibv_get_device_list(&count);
   if (!devices) return fail_with_errno(call, errno);
   napi_value list;
   napi_create_array(call->env, &list);
   for (int i = 0; i < count; i++) {
-    struct ibv_context *context = ibv_open_device(devices[i]);
-    struct ibv_device_attr caps;
-    int error = context ? ibv_query_device(context, &caps) : errno;
     napi_value device = make_object(call);
-    napi_set_element(call->env, list, (uint32_t)i, device);
     set_string(call, device, "name", ibv_get_device_name(devices[i]));
-    if (!context || error) {
-      set_number(call, device, "errno", error);
-      continue;
-    }
-    fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
-    napi_set_named_property(call->env, device, "handle", make_handle(call, HANDLE_DEVICE, context, NULL));
-    set_number(call, device, "eventFd", context->async_fd);
-    set_number(call, device, "ports", caps.phys_port_cnt);
-    napi_value limits = make_object(call);
-    napi_set_named_property(call->env, device, "caps", limits);
-    set_number(call, limits, "maxPd", caps.max_pd);
-    set_number(call, limits, "maxMr", caps.max_mr);
-    set_number(call, limits, "maxCq", caps.max_cq);
-    set_number(call, limits, "maxCqe", caps.max_cqe);
-    set_number(call, limits, "maxQp", caps.max_qp);
-    set_number(call, limits, "maxQpWr", caps.max_qp_wr);
-    set_number(call, limits, "maxSge", caps.max_sge);
-    set_number(call, limits, "maxQpRdAtom", caps.max_qp_rd_atom);
-    set_number(call, limits, "maxQpInitRdAtom", caps.max_qp_init_rd_atom);
+    napi_set_element(call->env, list, (uint32_t)i, device);
   }
   ibv_free_device_list(devices);
   return list;
+}
+
+// Leaves errno set if it returns NULL.
+static struct ibv_context *open_named(const char *name) {
+  struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
+  if (!devices) return NULL;
+  while (*device && strcmp(ibv_get_device_name(*device), name) != 0)
+    device++;
+  struct ibv_context *context = *device ? ibv_open_device(*device) : NULL;
+  int error = *device ? errno : ENODEV;
+  ibv_free_device_list(devices);
+  errno = error;
+  return context;
+}
+
+static napi_value describe_caps(Call *call, const struct ibv_device_attr *caps) {
+  napi_value limits = make_object(call);
+  set_number(call, limits, "maxPd", caps->max_pd);
+  set_number(call, limits, "maxMr", caps->max_mr);
+  set_number(call, limits, "maxCq", caps->max_cq);
+  set_number(call, limits, "maxCqe", caps->max_cqe);
+  set_number(call, limits, "maxQp", caps->max_qp);
+  set_number(call, limits, "maxQpWr", caps->max_qp_wr);
+  set_number(call, limits, "maxSge", caps->max_sge);
+  set_number(call, limits, "maxQpRdAtom", caps->max_qp_rd_atom);
+  set_number(call, limits, "maxQpInitRdAtom", caps->max_qp_init_rd_atom);
+  return limits;
+}
+
+// The device then stays open: objects of any age may still refer to its context.
+static napi_value open_device(Call *call) {
+  char name[IBV_SYSFS_NAME_MAX];
+  napi_status status = napi_get_value_string_utf8(call->env, next_value(call), name, sizeof name, NULL);
+  if (!require(call, status == napi_ok, "expected a string")) return NULL;
+  struct ibv_context *context = open_named(name);
+  if (!context) return fail_with_errno(call, errno);
+  struct ibv_device_attr caps;
+  int error = ibv_query_device(context, &caps);
+  if (error) {
+    ibv_close_device(context);
+    return fail_with_errno(call, error);
+  }
+  fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
+  napi_value device = make_object(call);
+  set_string(call, device, "name", name);
+  napi_set_named_property(call->env, device, "handle", make_handle(call, HANDLE_DEVICE, context, NULL));
+  set_number(call, device, "eventFd", context->async_fd);
+  set_number(call, device, "ports", caps.phys_port_cnt);
+  napi_set_named_property(call->env, device, "caps", describe_caps(call, &caps));
+  return device;
+}
+
+// The indexes in use. Addresses come and go, so the table may have gaps of any length.
+static napi_value used_gids(Call *call, struct ibv_context *context, uint8_t port, int table_length) {
+  napi_value indexes;
+  napi_create_array(call->env, &indexes);
+  uint32_t count = 0;
+  for (int index = 0; index < table_length && index < MAX_GIDS; index++) {
+    union ibv_gid gid;
+    if (ibv_query_gid(context, port, index, &gid) == 0 && gid.global.interface_id != 0)
+      napi_set_element(call->env, indexes, count++, make_number(call, index));
+  }
+  return indexes;
 }
 
 static napi_value query_port(Call *call) {
@@ -59,6 +102,8 @@ static napi_value query_port(Call *call) {
   set_number(call, result, "maxMessageBytes", port.max_msg_sz);
   set_number(call, result, "lid", port.lid);
   set_number(call, result, "pkey", be16toh(pkey));
+  napi_set_named_property(call->env, result, "gidIndexes",
+                          used_gids(call, context, number, port.gid_tbl_len));
   return result;
 }
 
@@ -94,4 +139,9 @@ static napi_value take_event(Call *call) {
 }
 
 const Export device_exports[] = {
-    {"openDevices", open_devices}, {"queryPort", query_port}, {"takeEvent", take_event}, {NULL, NULL}};
+    {"listDevices", list_devices},
+    {"openDevice", open_device},
+    {"queryPort", query_port},
+    {"takeEvent", take_event},
+    {NULL, NULL},
+};

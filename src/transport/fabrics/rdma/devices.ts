@@ -1,13 +1,9 @@
 import { readFileSync } from "node:fs";
 import { SocketAddress } from "node:net";
 import { messageOf, RowlaneError } from "../../../base/errors.js";
-import { errnoName } from "../../../base/native.js";
+import { errnoName, errnoOf } from "../../../base/native.js";
 import { READABLE, Watcher } from "../../sockets/watcher.js";
 import { type DeviceEvent, type OpenedDevice, type PortAttributes, verbs } from "./verbs.js";
-
-/** GID tables are long and filled from the front. */
-const EMPTY_GIDS_BEFORE_GIVING_UP = 16;
-const MAX_GID_INDEX = 255;
 
 export type ObjectKind = "pd" | "channel" | "cq" | "qp" | "mr";
 
@@ -35,7 +31,7 @@ export interface Port extends PortAttributes {
   gids: Gid[];
 }
 
-let devices: Device[] = [];
+const openDevices = new Map<string, Device>();
 
 function watchEvents(opened: OpenedDevice): Device {
   const device: Device = {
@@ -48,7 +44,7 @@ function watchEvents(opened: OpenedDevice): Device {
     if (event) for (const listener of device.eventListeners) listener(event);
     if (event?.failed === "device") {
       watcher.close();
-      devices = devices.filter((other) => other !== device);
+      openDevices.delete(device.name);
     }
   };
   const watcher = new Watcher(device.eventFd, onReady, { keepsProcessAlive: false });
@@ -56,22 +52,13 @@ function watchEvents(opened: OpenedDevice): Device {
   return device;
 }
 
-function openDevices(): Device[] {
+function deviceNames(): string[] {
   const addon = verbs();
-  let found: ReturnType<typeof addon.openDevices>;
   try {
-    found = addon.openDevices();
+    return addon.listDevices().map(({ name }) => name);
   } catch (cause) {
     throw noDevice(`the kernel offers no verbs interface (${messageOf(cause)})`);
   }
-  const opened = found.filter((device) => "handle" in device);
-  if (opened.length > 0) return opened.map(watchEvents);
-  const refused = found.filter((device) => "errno" in device);
-  if (refused.length === 0) throw noDevice("libibverbs lists none");
-  const names = refused.map(({ name, errno }) => `${name} (${errnoName(errno)})`).join(", ");
-  throw new RowlaneError("ERR_RDMA_UNAVAILABLE", `Cannot open the RDMA device ${names}`, {
-    remedy: "Give this user, or this container, read and write access to /dev/infiniband.",
-  });
 }
 
 function noDevice(why: string): RowlaneError {
@@ -85,7 +72,7 @@ function readAttribute(path: string): string | undefined {
   try {
     return readFileSync(path, "utf8").trim();
   } catch {
-    return undefined; // The kernel refuses to describe an empty entry.
+    return undefined; // The entry has just been removed, or belongs to another network namespace.
   }
 }
 
@@ -108,30 +95,44 @@ export function describeGid(
   };
 }
 
-function readGids(device: Device, port: number, link: Port["link"]): Gid[] {
+function readGids(device: Device, port: number, { link, gidIndexes }: PortAttributes): Gid[] {
   const folder = `/sys/class/infiniband/${device.name}/ports/${port}`;
-  const gids: Gid[] = [];
-  for (let index = 0, empty = 0; index <= MAX_GID_INDEX && empty < EMPTY_GIDS_BEFORE_GIVING_UP; index++) {
+  return gidIndexes.flatMap((index) => {
     const hex = readAttribute(`${folder}/gids/${index}`);
-    const isEmpty = hex === undefined || hex.endsWith("0000:0000:0000:0000");
-    empty = isEmpty ? empty + 1 : 0;
-    if (isEmpty) continue;
+    if (hex === undefined || hex.endsWith("0000:0000:0000:0000")) return [];
     const attribute = (name: string): string | undefined =>
       link === "ethernet" ? readAttribute(`${folder}/gid_attrs/${name}/${index}`) : undefined;
-    gids.push(describeGid(index, hex, attribute("types"), attribute("ndevs")));
-  }
-  return gids;
+    return describeGid(index, hex, attribute("types"), attribute("ndevs"));
+  });
 }
 
-/** Every port as it is now. Throws ERR_RDMA_UNAVAILABLE if there is no device. */
+function portsOf(name: string): Port[] {
+  const device = openDevices.get(name) ?? watchEvents(verbs().openDevice(name));
+  openDevices.set(name, device);
+  return Array.from({ length: device.ports }, (_, index) => {
+    const number = index + 1;
+    const attributes = verbs().queryPort(device.handle, number);
+    const isActive = /^(PORT_)?ACTIVE$/i.test(attributes.state);
+    return { ...attributes, device, number, isActive, gids: readGids(device, number, attributes) };
+  });
+}
+
+/** Every port as it is now, on the devices that answer. Throws ERR_RDMA_UNAVAILABLE if there is none. */
 export function listPorts(): Port[] {
-  if (devices.length === 0) devices = openDevices();
-  return devices.flatMap((device) =>
-    Array.from({ length: device.ports }, (_, index) => {
-      const number = index + 1;
-      const attributes = verbs().queryPort(device.handle, number);
-      const isActive = /^(PORT_)?ACTIVE$/i.test(attributes.state);
-      return { ...attributes, device, number, isActive, gids: readGids(device, number, attributes.link) };
-    }),
-  );
+  const refusals: string[] = [];
+  const ports = deviceNames().flatMap((name) => {
+    try {
+      return portsOf(name);
+    } catch (error) {
+      const errno = errnoOf(error);
+      if (errno === undefined) throw error;
+      refusals.push(`${name} (${errnoName(errno)})`);
+      return [];
+    }
+  });
+  if (ports.length > 0) return ports;
+  if (refusals.length === 0) throw noDevice("libibverbs lists none");
+  throw new RowlaneError("ERR_RDMA_UNAVAILABLE", `Cannot open the RDMA device ${refusals.join(", ")}`, {
+    remedy: "Give this user, or this container, read and write access to /dev/infiniband.",
+  });
 }

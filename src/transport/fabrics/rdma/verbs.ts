@@ -28,6 +28,8 @@ export interface PortAttributes {
   maxMessageBytes: number;
   lid: number;
   pkey: number;
+  /** The entries of the GID table that are in use. */
+  gidIndexes: number[];
 }
 
 export interface DeviceEvent {
@@ -57,7 +59,8 @@ type Completions = Handle<"completionQueue">;
 /** native/verbs. Failures throw an Error with an `errno`, unless a function returns that number. */
 export interface VerbsAddon {
   close(handle: Handle): void;
-  openDevices(): (OpenedDevice | { name: string; errno: number })[];
+  listDevices(): { name: string }[];
+  openDevice(name: string): OpenedDevice;
   queryPort(device: Handle<"device">, port: number): PortAttributes;
   takeEvent(device: Handle<"device">): DeviceEvent | undefined;
 
