@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { allocate, dial, listen } from "../../../dist/transport/index.js";
-import { PATIENCE_MS, until } from "../../support/process.js";
+import { PATIENCE_MS, startNode, until } from "../../support/process.js";
 import { seededRandom } from "../../support/random.js";
 
 export const KIB = 1024;
@@ -100,3 +100,30 @@ export const failureOf = (promise) =>
     () => assert.fail("It should have failed"),
     (error) => error,
   );
+
+async function startListening(t, script, args, options) {
+  const node = startNode(t, script, args, options);
+  const [, address] = await node.waitForLine(/^listening on (.+)$/);
+  return { ...node, address };
+}
+
+/** `rowlane serve` on rxe0. */
+export const startServer = (t, args, options) =>
+  startListening(
+    t,
+    CLI,
+    [
+      "serve",
+      "--listen",
+      "127.0.0.1:0",
+      "--device",
+      "rxe0",
+      "--handshake-timeout-ms",
+      String(PATIENCE_MS),
+      ...args,
+    ],
+    options,
+  );
+
+export const startLender = (t, options) =>
+  startListening(t, new URL("./lender.js", import.meta.url), [], options);
