@@ -20,6 +20,7 @@ import type { Channel, ChannelInfo, Dialer } from "./channel.js";
 const FIRST_RETRY_MS = 10;
 const MAX_RETRY_MS = 250;
 const ATTEMPT_TIMEOUT_MS = 20_000;
+const MIN_SWEEP_LENGTH = 64;
 /** Trying again cannot mend these. */
 const FINAL_CODES = new Set<ErrorCode>([
   "ERR_SHARD_DATA_LOST",
@@ -130,6 +131,7 @@ export class ShardLink {
   #slots: SlotClient | undefined;
   #boot = "";
   #lastOrder = 0;
+  #sweepAtLength = MIN_SWEEP_LENGTH;
   #attempt: AbortController | undefined;
   #closed: RowlaneError | undefined;
 
@@ -153,6 +155,7 @@ export class ShardLink {
       this.#send(this.#slots, request);
       return;
     }
+    if (this.#queue.length >= this.#sweepAtLength) this.#sweep();
     this.#queue.push(request);
     if (!this.#channel) this.#reconnectSoon();
   }
@@ -262,8 +265,14 @@ export class ShardLink {
     });
   }
 
-  #isWanted(): boolean {
+  /** A request that was given up on holds its call's arrays, and a shard that hangs would never take it. */
+  #sweep(): void {
     for (const request of this.#queue.drain()) if (!request.isWithdrawn) this.#queue.push(request);
+    this.#sweepAtLength = Math.max(MIN_SWEEP_LENGTH, 2 * this.#queue.length);
+  }
+
+  #isWanted(): boolean {
+    this.#sweep();
     return this.#queue.length > 0 || this.#waiters.size > 0;
   }
 
