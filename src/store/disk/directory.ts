@@ -62,7 +62,7 @@ export function storedIdentity(directory: string | undefined): ShardIdentity | u
 
 /** A new directory survives a power loss only once its parent has been synced. */
 function createDurably(path: string): void {
-  const firstCreated = mkdirSync(path, { recursive: true });
+  const firstCreated = mkdirSync(path, { recursive: true, mode: 0o700 });
   for (let created = path; firstCreated && created.startsWith(firstCreated); created = dirname(created)) {
     const parent = openSync(dirname(created), "r");
     try {

@@ -1,6 +1,6 @@
 import { rmSync } from "node:fs";
 import { MIB } from "../../base/bytes.js";
-import { toRowlaneError, withOutcome } from "../../base/errors.js";
+import { RowlaneError, toRowlaneError, withOutcome } from "../../base/errors.js";
 import type { Logger } from "../../base/logger.js";
 import type { Mutation } from "../mutation.js";
 import { State } from "../state.js";
@@ -205,6 +205,11 @@ export async function openDiskStore(
     state.close();
     if (persistence) await persistence.abandon();
     else directory.close();
-    throw storageError(error, "use", directory.path);
+    const failure = storageError(error, "use", directory.path);
+    if (failure.code !== "ERR_DISK_FULL") throw failure;
+    throw new RowlaneError(failure.code, failure.problem, {
+      remedy: "Free some space there, and start again.",
+      cause: failure.cause,
+    });
   }
 }
