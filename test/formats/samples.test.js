@@ -2,8 +2,10 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, it } from "node:test";
-import { hashKey } from "../../dist/protocol/hash-key.js";
-import { readTable } from "./helpers.js";
+import { hashKey } from "../../dist/index.js";
+import { startCluster } from "../support/cluster.js";
+import { assertSameContents, contentsOf } from "../support/contents.js";
+import { newDirectory, readTable } from "./helpers.js";
 
 const folder = process.env.ROWLANE_SAMPLES;
 const skip = folder ? false : "set ROWLANE_SAMPLES to the folder of third-party sample files";
@@ -38,6 +40,24 @@ describe("files written by gensim, fastText, NumPy and model2vec", () => {
         }
       });
     }
+  });
+
+  it("give those values through a cluster, and the same table after an export", { skip }, async (t) => {
+    const client = await (await startCluster(t, { shards: 3 })).connect();
+    const copy = await (await startCluster(t, { shards: 2 })).connect();
+    for (const [index, { name, shape, expected }] of describedSamples().entries()) {
+      const { rows, dim } = await client.importFile(name, join(folder, name));
+      assert.deepEqual([rows, dim], shape, name);
+      const table = await client.table(name);
+      for (const { key, values } of expected) {
+        const row = (await table.get(BigUint64Array.of(key))).values;
+        assert.deepEqual([...row.subarray(0, values.length)], values.map(Math.fround), name);
+      }
+      const path = join(newDirectory(), index % 2 ? "out.npy" : "out.safetensors");
+      await client.exportFile(name, path);
+      await copy.importFile(name, path);
+    }
+    assertSameContents(await contentsOf(copy), await contentsOf(client));
   });
 
   it("are refused by name when they hold no embeddings", { skip }, async () => {
