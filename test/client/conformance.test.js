@@ -4,7 +4,7 @@ import { startCluster } from "../support/cluster.js";
 import { IS_SANITIZED } from "../support/tables.js";
 import { tableConformance } from "./conformance.js";
 
-const scale = IS_SANITIZED ? 0.1 : 1;
+const scale = IS_SANITIZED ? 0.02 : 1;
 
 tableConformance({ name: "tables, embedded", openClient: () => open(), scale });
 
@@ -20,7 +20,8 @@ for (const { transport, shards, hash, slots } of SETUPS) {
     name: `tables over ${transport}, ${shards} shards by ${hash}${slots ? ", smallest slots" : ""}`,
     scale,
     async openClient(t) {
-      const cluster = await startCluster(t, { shards, hash, processes: true });
+      // Under the sanitizer, starting a process is slow.
+      const cluster = await startCluster(t, { shards, hash, processes: !IS_SANITIZED });
       const client = await cluster.connect({ transport, slots });
       assert.deepEqual(
         client.connections.map((connection) => connection.transport),
