@@ -2,8 +2,7 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { once } from "node:events";
 import { type ErrorCode, RowlaneError, toRowlaneError } from "../base/errors.js";
-import { EXIT_FAILURE } from "./failure.js";
-import { ignoreClosedPipes } from "./output.js";
+import { EXIT_FAILURE, handleOutputErrors } from "./failure.js";
 
 interface Failure {
   code: ErrorCode;
@@ -91,7 +90,7 @@ export async function runAsChild<Request>(main: (request: Request) => Promise<vo
   // The kernel closes the channel however the parent dies. Like the parent, the child then does not drain.
   process.on("disconnect", () => process.exit(EXIT_FAILURE));
   if (!process.connected) process.exit(EXIT_FAILURE);
-  ignoreClosedPipes();
+  handleOutputErrors();
   try {
     const [request] = await once(process, "message");
     await main(request);

@@ -1,5 +1,5 @@
 import { CommanderError } from "commander";
-import { type ErrorCode, RowlaneError, toRowlaneError } from "../base/errors.js";
+import { type ErrorCode, RowlaneError, systemCodeOf, toRowlaneError } from "../base/errors.js";
 import { escapeText } from "./output.js";
 
 export const EXIT_FAILURE = 1;
@@ -11,6 +11,9 @@ const WRONG_CALL_CODES: readonly ErrorCode[] = [
   "ERR_INVALID_KEY",
   "ERR_INSECURE_LISTEN",
 ];
+
+/** The library's remedy is about an AbortSignal. */
+const INTERRUPTED = "The command was interrupted; run it again to finish.";
 
 /** Commander also throws after it has printed help or the version. */
 const PRINTED_BY_COMMANDER = ["commander.help", "commander.helpDisplayed", "commander.version"];
@@ -33,9 +36,19 @@ export function reportFailure(error: unknown): void {
     process.exitCode = error.exitCode === 0 ? 0 : EXIT_WRONG_CALL;
     return;
   }
-  const { code, message, cause } =
+  const { code, problem, remedy, cause } =
     error instanceof CommanderError ? usageError(error) : toRowlaneError(error);
+  const message = `${problem}. ${code === "ERR_ABORTED" ? INTERRUPTED : remedy}`;
   process.stderr.write(`error: ${escapeText(message)} (${code})\n`);
   if (code === "ERR_INTERNAL" && cause instanceof Error) process.stderr.write(`${cause.stack}\n`);
   process.exitCode = WRONG_CALL_CODES.includes(code) ? EXIT_WRONG_CALL : EXIT_FAILURE;
+}
+
+/** A log on a full disk must not stop a server, and a reader that leaves early, as `head` does, is no failure. */
+export function handleOutputErrors(): void {
+  process.stderr.on("error", () => {});
+  process.stdout.on("error", (error) => {
+    if (systemCodeOf(error) === "EPIPE") return;
+    reportFailure(toRowlaneError(error, "ERR_FILE_ACCESS", "Cannot write the output"));
+  });
 }

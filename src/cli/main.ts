@@ -11,8 +11,7 @@ import { addImport } from "./commands/import.js";
 import { addPing } from "./commands/ping.js";
 import { addServe } from "./commands/serve.js";
 import { addTables } from "./commands/tables.js";
-import { reportFailure } from "./failure.js";
-import { ignoreClosedPipes } from "./output.js";
+import { handleOutputErrors, reportFailure } from "./failure.js";
 import { dropEmptyVariables, readSwitchVariables } from "./settings.js";
 
 const { version, description } = createRequire(import.meta.url)("../../package.json");
@@ -36,6 +35,6 @@ addDrop(program);
 addCheckpoint(program);
 addBench(program);
 
-ignoreClosedPipes();
+handleOutputErrors();
 dropEmptyVariables();
 await program.parseAsync().catch(reportFailure);

@@ -1,5 +1,3 @@
-import { systemCodeOf } from "../base/errors.js";
-
 /** Control characters, line separators, and the marks that reorder text. */
 const UNSAFE_CHARACTERS = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 
@@ -42,13 +40,4 @@ export function formatNumber(value: number, fractionDigits = 0): string {
 
 export function countOf(count: number, noun: string): string {
   return `${formatNumber(count)} ${noun}${count === 1 ? "" : "s"}`;
-}
-
-/** A reader that leaves early, as `head` does, is no failure and must not stop a server. */
-export function ignoreClosedPipes(): void {
-  for (const stream of [process.stdout, process.stderr]) {
-    stream.on("error", (error) => {
-      if (systemCodeOf(error) !== "EPIPE") throw error;
-    });
-  }
 }

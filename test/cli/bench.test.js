@@ -23,7 +23,7 @@ test("an interrupted bench removes its table, and a server is no link's end", as
   t.after(() => client.close());
   const bench = startCli(t, ["bench", address, "--rows", "100", "--seconds", "3600"]);
   await until(async () => (await client.tables())[0]?.rows === 100, "the scratch table");
-  assertFailure(await bench.kill("SIGINT"), 1, /ERR_ABORTED/);
+  assertFailure(await bench.kill("SIGINT"), 1, /run it again.*ERR_ABORTED/);
   assert.deepEqual(await client.tables(), []);
   assertFailure(await runCli(t, ["bench", "--link", address]), 1, /--link --listen.*ERR_INCOMPATIBLE_PEER/);
 });

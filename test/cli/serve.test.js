@@ -131,3 +131,11 @@ test("a taken port is a failure with a remedy", async (t) => {
     /Choose another address.*ERR_LISTEN_FAILED/,
   );
 });
+
+test("a log on a full disk does not stop a server, but a result that is lost there is a failure", async (t) => {
+  const redirecting = (redirection) => ({ prefix: ["sh", "-c", `exec "$@" ${redirection}/dev/full`, "sh"] });
+  const server = await startServer(t, ["--shards", "2"], redirecting("2>"));
+  const listed = await runCli(t, ["tables", "--server", server.address], redirecting(">"));
+  assertFailure(listed, 1, /Cannot write the output: ENOSPC.*ERR_FILE_ACCESS/);
+  assert.equal((await server.kill("SIGTERM")).code, 0);
+});

@@ -7,9 +7,19 @@ import { startNode } from "./process.js";
 
 const MAIN = new URL("../../dist/cli/main.js", import.meta.url);
 
+/**
+ * A developer's own settings, such as ROWLANE_SERVER or ROWLANE_DATA, must not point a test at real data.
+ * Extra certificates only slow every start.
+ */
+const UNSET = Object.fromEntries(
+  Object.keys(process.env)
+    .filter((name) => /^(ROWLANE_(?!ADDON_DIR$)|NODE_EXTRA_CA_CERTS$)/.test(name))
+    .map((name) => [name, undefined]),
+);
+
 /** `options` are those of `startNode`. */
-export function startCli(t, args, options) {
-  return startNode(t, MAIN, args, options);
+export function startCli(t, args, options = {}) {
+  return startNode(t, MAIN, args, { ...options, env: { ...UNSET, ...options.env } });
 }
 
 /** Gives `{ code, signal, stdout, stderr }`. */

@@ -3,7 +3,6 @@ import { DEFAULT_ADDRESS } from "../../base/address.js";
 import { createLogger } from "../log.js";
 import { printLines } from "../output.js";
 import { address, addressList, hostOrAddress, integer, nonEmpty, sizeBytes } from "../parsers.js";
-import { prepareDataDirectory } from "../serve/data-directory.js";
 import { DURABILITIES, HASHES, planServing, type ServeFlags } from "../serve/plan.js";
 import { runShard } from "../serve/run-shard.js";
 import { superviseShards } from "../serve/supervisor.js";
@@ -75,7 +74,10 @@ async function serve(flags: ServeFlags): Promise<void> {
   const stop = stopSignal();
   const { settings, processes } = planServing(flags);
   const { logLevel } = flags;
-  if (settings.data !== undefined) prepareDataDirectory(settings.data, processes);
+  if (settings.data !== undefined) {
+    const { prepareDataDirectory } = await import("../serve/data-directory.js");
+    prepareDataDirectory(settings.data, processes);
+  }
   const announce = (listening: string): void => printLines([`listening on ${listening}`]);
   if (processes > 1) {
     const logger = await createLogger(logLevel);

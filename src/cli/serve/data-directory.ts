@@ -5,13 +5,10 @@ import { join } from "node:path";
 import { quote, RowlaneError, toRowlaneError } from "../../base/errors.js";
 import { holdsShard } from "../../store/disk/directory.js";
 import { countOf } from "../output.js";
+import { shardDirectory } from "./plan.js";
 
 const SHARD_DIRECTORY = /^shard-\d+$/;
 const RESHARDING = "To reshard, run `rowlane checkpoint save`, then load it into a server with a new --data.";
-
-export function shardDirectory(data: string, shard: number): string {
-  return join(data, `shard-${shard}`);
-}
 
 /** Refuses a directory that another number of processes wrote, and changes nothing then. */
 export function prepareDataDirectory(data: string, processes: number): void {

@@ -1,4 +1,5 @@
 // Turns the flags of `rowlane serve` into what to run, and refuses those that do not go together.
+import { join } from "node:path";
 import { DEFAULT_ADDRESS, parseAddress } from "../../base/address.js";
 import type { ServeOptions } from "../../index.js";
 import { wrongCall } from "../failure.js";
@@ -62,6 +63,10 @@ export function planServing(flags: ServeFlags): Plan {
     runTimeoutMs: flags.runTimeoutMs,
   };
   return { settings, processes };
+}
+
+export function shardDirectory(data: string, shard: number): string {
+  return join(data, `shard-${shard}`);
 }
 
 /** A bare host takes the port that is listened on. */

@@ -4,8 +4,7 @@ import { wrongCall } from "../failure.js";
 import type { LogLevel } from "../log.js";
 import { hasPort } from "../parsers.js";
 import { untilAborted } from "../signals.js";
-import { shardDirectory } from "./data-directory.js";
-import { type ShardSettings, withPort } from "./plan.js";
+import { type ShardSettings, shardDirectory, withPort } from "./plan.js";
 import { SupervisedShard } from "./supervised-shard.js";
 
 const MAX_PORT = 65_535;
