@@ -3,6 +3,8 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { startCluster } from "../support/cluster.js";
 import { until } from "../support/process.js";
 import { assertFails, assertSameBits, countingRows, floats, keyRange } from "../support/tables.js";
@@ -11,6 +13,9 @@ const DIM = 4;
 const ROWS = 64;
 const SLOTS = 2;
 const SOON = { timeoutMs: 30 };
+
+setFlagsFromString("--expose-gc");
+const collectGarbage = runInNewContext("gc");
 
 async function pause({ process: { child, pid } }) {
   child.kill("SIGSTOP");
@@ -91,6 +96,20 @@ const CASES = {
       ...calls.map((call) => assertFails(call(SOON), "ERR_TIMEOUT")),
       ...calls.map((call) => assertFails(call({ signal, timeoutMs: 0 }), "ERR_ABORTED")),
     ]);
+  },
+
+  async "calls that time out in the queue do not pile up in memory"({ table }) {
+    const arrays = [];
+    const timeOut = () => {
+      const into = new Float32Array(DIM);
+      arrays.push(new WeakRef(into));
+      return assertFails(table.get([1], { into, timeoutMs: 1 }), "ERR_TIMEOUT");
+    };
+    for (let round = 0; round < 30; round++) await Promise.all(Array.from({ length: 20 }, timeOut));
+    await sleep(1);
+    collectGarbage();
+    const kept = arrays.filter((array) => array.deref()).length;
+    assert.ok(kept < arrays.length / 4, `${kept} of ${arrays.length} arrays are still held`);
   },
 
   async "an array given away while its call waits fails that call alone"({ table, resume }) {
