@@ -119,6 +119,7 @@ static napi_value take_event(Call *call) {
   case IBV_EVENT_QP_ACCESS_ERR:
     set_string(call, result, "failed", "queuePair");
     set_number(call, result, "id", event.element.qp->qp_num);
+    set_number(call, result, "isAccessError", event.event_type == IBV_EVENT_QP_ACCESS_ERR);
     break;
   case IBV_EVENT_CQ_ERR:
     set_string(call, result, "failed", "completionQueue");

@@ -2,3 +2,4 @@
 import "./negotiation.js";
 import "./brpc.js";
 import "./protection.js";
+import "./ece.js";

@@ -19,6 +19,7 @@ import { memlockShareBytes } from "./memlock.js";
 import { type Chain, SendQueue } from "./send-queue.js";
 import { ACCESS, type DeviceEvent, MAX_POLLED_COMPLETIONS, type Registration, verbs } from "./verbs.js";
 
+const FLUSHED = 5;
 const REMOTE_ACCESS_ERROR = 10;
 const COMPLETION_WORDS = 4;
 /** Far more than an honest peer can make us queue. */
@@ -48,6 +49,7 @@ export class RdmaFabric extends Fabric {
   /** Batches whose own memory the device is using. */
   readonly #direct = new Set<Batch>();
   readonly #mirrors: OwnRegion[] = [];
+  #hasRevoked = false;
 
   /** Takes over an endpoint whose queue pairs are all connected. */
   constructor(endpoint: Endpoint) {
@@ -73,7 +75,11 @@ export class RdmaFabric extends Fabric {
   protected exposeAs(key: MemoryKey, region: OwnRegion): Exposure {
     const access = ACCESS.remoteRead | (key.writable ? ACCESS.remoteWrite | ACCESS.localWrite : 0);
     const { handle, address, rkey } = this.#endpoint.register(region, access);
-    return { key: { ...key, address, rkey }, revoke: () => this.#endpoint.resources.destroy(handle) };
+    const revoke = (): void => {
+      this.#hasRevoked = true;
+      this.#endpoint.resources.destroy(handle);
+    };
+    return { key: { ...key, address, rkey }, revoke };
   }
 
   async attach(key: MemoryKey): Promise<RemoteMemory> {
@@ -193,25 +199,20 @@ export class RdmaFabric extends Fabric {
     return true;
   }
 
-  readonly #onDeviceEvent = ({ failed, id, description }: DeviceEvent): void => {
+  readonly #onDeviceEvent = ({ failed, id, description, isAccessError }: DeviceEvent): void => {
     const { path, pairs, channel } = this.#endpoint;
     const isOurs =
       failed === "device" ||
       (failed === "port" && id === path.port.number) ||
       (failed === "completionQueue" && id === channel.fd) ||
       (failed === "queuePair" && pairs.some((pair) => pair.number === id));
-    if (isOurs) this.fail(this.#linkError(description));
+    if (isOurs) this.fail(isAccessError && this.#hasRevoked ? revokedInUse() : this.#linkError(description));
   };
 
   #completionError(status: number): RowlaneError {
-    if (status !== REMOTE_ACCESS_ERROR) return this.#linkError(verbs().describeStatus(status));
-    return new RowlaneError(
-      "ERR_REGION_REVOKED",
-      "The peer revoked a grant during a transfer, which ends an RDMA connection",
-      {
-        remedy: "Connect again, and revoke a grant only once its transfers have finished.",
-      },
-    );
+    // With no failed request before it, a flush means that this end's device refused the peer something.
+    const isRevoked = status === REMOTE_ACCESS_ERROR || (status === FLUSHED && this.#hasRevoked);
+    return isRevoked ? revokedInUse() : this.#linkError(verbs().describeStatus(status));
   }
 
   #linkError(what: string): RowlaneError {
@@ -221,6 +222,16 @@ export class RdmaFabric extends Fabric {
       `RDMA failed on ${port.device.name} port ${port.number} (GID ${gid.text}): ${what}`,
     );
   }
+}
+
+function revokedInUse(): RowlaneError {
+  return new RowlaneError(
+    "ERR_REGION_REVOKED",
+    "A grant was revoked during a transfer, which ends an RDMA connection",
+    {
+      remedy: "Connect again, and revoke a grant only once its transfers have finished.",
+    },
+  );
 }
 
 function chainTo(

@@ -37,6 +37,8 @@ export interface DeviceEvent {
   failed?: "queuePair" | "completionQueue" | "port" | "device";
   /** The queue pair's number, the completion channel's descriptor, or the port's number. */
   id?: number;
+  /** The device refused an access by the peer. */
+  isAccessError?: 0 | 1;
 }
 
 export interface QueuePair {
