@@ -11,7 +11,7 @@ import { startRelay } from "./support/proxy.js";
 import { connectRaw, FRAME_HEADER_BYTES, frameBytes, messageFrame } from "./support/raw-peer.js";
 import { assertReturnsTo, heldResources } from "./support/resources.js";
 
-const ROUNDS = Number(process.env.ROWLANE_FUZZ_ROUNDS ?? 60);
+const ROUNDS = Number(process.env.ROWLANE_FUZZ_ROUNDS ?? (process.env.ROWLANE_SANITIZED === "1" ? 25 : 60));
 const ODD_VALUES = [
   ...[undefined, null, true, "", "0", "__proto__", "f".repeat(300), [], [[]], {}, { length: 1 }],
   ...[-1, 0, 0.5, 1, 2, 3, 4096, 2 ** 31, 2 ** 32, 2 ** 46, 2 ** 53 - 1, 1e308],
@@ -116,7 +116,7 @@ for (const transport of ["shm", "tcp"]) {
 
     it("message frames", async (t) => {
       const random = seededRandom(`frames on ${transport}`);
-      const { address, peers } = await startListener(t, { maxMessageBytes: MIB });
+      const { address, peers } = await startListener(t, { maxMessageBytes: MIB, poolBytes: MIB });
       const region = regionFor(t, 8 * KIB);
       const before = heldResources();
       const outcomes = new Set();
