@@ -1,9 +1,9 @@
 import { EventEmitter } from "node:events";
 import { z } from "zod";
 import { optionChecker, type WaitOptions, withDeadline } from "../base/deadline.js";
-import { RowlaneError } from "../base/errors.js";
+import { type ErrorCode, RowlaneError } from "../base/errors.js";
 import { validate } from "../base/validate.js";
-import { fromWireError, toWireError } from "../base/wire-error.js";
+import { fromWireError, toWireError, type WireError } from "../base/wire-error.js";
 import { DOORBELL, DOORBELL_KIND_MASK } from "./fabrics/fabric.js";
 import type { ConnectionInfo } from "./handshake/info.js";
 import type { Established } from "./handshake/negotiate.js";
@@ -40,6 +40,16 @@ const checkPing = optionChecker("ping");
 const grantOptionsSchema = z.strictObject({ access: z.enum(["read", "readwrite"]).default("read") });
 const placerSchema = functionSchema<Placer>().optional();
 const handleOptionsSchema = z.strictObject({ into: placerSchema });
+
+/** Both ends notice these at once, and the code must not depend on which was first. */
+const SHARED_FAULTS = new Set<ErrorCode>(["ERR_RDMA_LINK", "ERR_REGION_REVOKED"]);
+
+/** What calls fail with after the peer's "close" frame. */
+function farewellError(reason: WireError | undefined): RowlaneError {
+  if (!reason) return new RowlaneError("ERR_CONNECTION_LOST", "The peer closed the connection");
+  const theirs = fromWireError(reason, "The peer ended the connection: ");
+  return SHARED_FAULTS.has(theirs.code) ? theirs : new RowlaneError("ERR_CONNECTION_LOST", theirs.problem);
+}
 
 /** Ties a connection's sockets and fabric to its grants, transfers, messages and slots, and ends them together. */
 export class Connection extends EventEmitter<PeerEvents> implements Peer {
@@ -267,10 +277,7 @@ export class Connection extends EventEmitter<PeerEvents> implements Peer {
       case "close": {
         // Answers that came over the fabric before this frame still count.
         for (let left = MAX_SLOTS; left > 0 && this.#parts.fabric.poll(); left--);
-        const reason = frame.error
-          ? `ended the connection: ${fromWireError(frame.error).problem}`
-          : "closed the connection";
-        this.#end(new RowlaneError("ERR_CONNECTION_LOST", `The peer ${reason}`), !frame.error);
+        this.#end(farewellError(frame.error), !frame.error);
         return;
       }
       case "step":

@@ -129,3 +129,19 @@ describe("a peer that skips its own checks on TCP", () => {
     });
   }
 });
+
+describe("a peer that says why it leaves", () => {
+  const codes = {
+    ERR_RDMA_LINK: "ERR_RDMA_LINK",
+    ERR_REGION_REVOKED: "ERR_REGION_REVOKED",
+    ERR_SYSTEM: "ERR_CONNECTION_LOST",
+  };
+  for (const [theirs, ours] of Object.entries(codes)) {
+    it(`fails calls with ${ours} after its ${theirs}`, async (t) => {
+      const { raw, server } = await connectRawPair(t, "tcp");
+      const calling = server.call("any");
+      raw.send({ kind: "close", error: { code: theirs, problem: "Its reason", remedy: "None." } });
+      await assert.rejects(calling, coded(ours, /Its reason/));
+    });
+  }
+});
