@@ -3,3 +3,5 @@ import "./negotiation.js";
 import "./brpc.js";
 import "./protection.js";
 import "./ece.js";
+import "./faults.js";
+import "./conformance.js";

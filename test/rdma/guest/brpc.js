@@ -68,7 +68,7 @@ describe("plain brpc", () => {
     const before = kernelObjects();
     const { socket, reply } = await greet(t, address, mock.hello);
     const { blockSize, sqSize, rqSize, extension } = reply;
-    assert.deepEqual([blockSize, sqSize, rqSize, extension], [8160, 128, 128, undefined]);
+    assert.deepEqual([blockSize, sqSize, rqSize, extension], [8160, 128, 328, undefined]);
     mock.connectTo(reply);
     socket.write(USE_RDMA);
     assert.equal(await mock.sendImmediate(), "success");

@@ -11,7 +11,11 @@ import { canReach, choosePath, describeKind, interfaceOf, type Path } from "./pa
 import { Resources } from "./resources.js";
 import { ACCESS, type QueuePair, type Registration, verbs } from "./verbs.js";
 
-export const RECEIVE_QUEUE_DEPTH = 128;
+/**
+ * Every doorbell that a peer can have unanswered: 256 notices, 64 slots and a few pings. One that finds no
+ * receive makes its sender pause, and then resend all that was behind it.
+ */
+export const RECEIVE_QUEUE_DEPTH = 328;
 const MAX_READ_DEPTH = 16;
 
 /** What the peer's hello says of it. A plain brpc peer has no `address`. */
