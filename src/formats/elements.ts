@@ -1,3 +1,5 @@
+import { core } from "../base/native.js";
+
 /** How a matrix file stores one number. Hosts are little-endian, as everywhere in Rowlane. */
 export interface ElementType {
   kind: "float" | "bfloat" | "int" | "uint";
@@ -55,15 +57,11 @@ export function decodeIntegers(element: ElementType, raw: Buffer, keys: BigUint6
   }
 }
 
-const FLOAT32_EXPONENT_MASK = 0x7f80_0000;
-
 /** The index of the first NaN or infinity, or -1. */
 export function findNonFinite(values: Float32Array): number {
-  const bits = new Int32Array(values.buffer, values.byteOffset, values.length);
-  for (let index = 0; index < bits.length; index++) {
-    if (((bits[index] ?? 0) & FLOAT32_EXPONENT_MASK) === FLOAT32_EXPONENT_MASK) return index;
-  }
-  return -1;
+  return core().allFinite(values.length, values, 0)
+    ? -1
+    : values.findIndex((value) => !Number.isFinite(value));
 }
 
 function toLittleEndian({ bigEndian, sizeBytes }: ElementType, raw: Buffer): void {

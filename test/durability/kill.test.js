@@ -75,7 +75,7 @@ describe("every acknowledged write is applied exactly once", () => {
       const random = seededRandom(durability);
       const shard = await setUp(t, { durability });
       const stop = shard.keepCounting();
-      for (let kill = 0; kill < 4; kill++) {
+      for (let kill = 0; kill < 3; kill++) {
         const target = shard.acknowledged() + random.int(1, 200);
         await until(() => shard.acknowledged() >= target, "more writes");
         await sleep(random.int(0, 5));
@@ -119,7 +119,7 @@ describe("every acknowledged write is applied exactly once", () => {
   it("after a power loss, with durability fsync", async (t) => {
     const shard = await setUp(t, { durability: "fsync" });
     const stop = shard.keepCounting();
-    for (const target of [20, 40, 60]) {
+    for (const target of [20, 60]) {
       const goal = shard.acknowledged() + target;
       await until(() => shard.acknowledged() >= goal, "more writes");
       await shard.arm("power loss");

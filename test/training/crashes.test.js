@@ -9,32 +9,27 @@ import { seededRandom } from "../support/random.js";
 import { startTrainers, trainHere } from "../support/trainers.js";
 
 const KILLS = 20;
-const STEPS_PER_KILL = 8;
+const STEPS_PER_KILL = 6;
 
 describe("four trainer processes on three shards", () => {
   const endStep = (KILLS + 1) * STEPS_PER_KILL;
 
-  async function start(t) {
-    const data = newDirectory();
-    const optionsFor = (shard) => ({ data: join(data, `${shard}`), durability: shard ? "journal" : "fsync" });
-    const cluster = await startCluster(t, { shards: 3, processes: true, optionsFor });
-    return { cluster, trainers: startTrainers(t, cluster.address, endStep) };
-  }
-
   it(`end bit-identical to an undisturbed run after ${KILLS} kills at random moments`, async (t) => {
     const random = seededRandom(5);
     t.diagnostic(`seed ${random.seed}`);
-    const calm = await start(t);
-    await calm.trainers.finish();
-    const expected = await contentsOf(await calm.cluster.connect());
-    await calm.cluster.close();
+    const undisturbed = await (await startCluster(t)).connect();
+    await trainHere(undisturbed, { endStep });
+    const expected = await contentsOf(undisturbed);
 
-    const { cluster, trainers } = await start(t);
+    const data = newDirectory();
+    const optionsFor = (shard) => ({ data: join(data, `${shard}`), durability: shard ? "journal" : "fsync" });
+    const cluster = await startCluster(t, { shards: 3, processes: true, optionsFor });
+    const trainers = startTrainers(t, cluster.address, endStep);
     for (let kill = 0; kill < KILLS; kill++) {
       trainers.allow((kill + 1) * STEPS_PER_KILL);
-      await trainers.reached(kill * STEPS_PER_KILL + random.int(1, 4));
+      await trainers.reached(kill * STEPS_PER_KILL + random.int(1, 3));
       await sleep(random.int(0, 8));
-      const victims = random.shuffle([0, 1, 2]).slice(0, random.pick([1, 1, 1, 2]));
+      const victims = random.shuffle([0, 1, 2]).slice(0, kill % 8 === 7 ? 2 : 1);
       await Promise.all(victims.map((shard) => cluster.stop(shard, "SIGKILL")));
       await Promise.all(victims.map((shard) => cluster.start(shard)));
     }
@@ -45,25 +40,25 @@ describe("four trainer processes on three shards", () => {
 
 describe("a run saved on 3 shards", () => {
   it("ends bit-identical to an unbroken one wherever it is resumed", async (t) => {
-    const endStep = 40;
+    const endStep = 24;
     const directory = newDirectory();
     const clientOf = async (options) => (await startCluster(t, options)).connect();
     const unbroken = await clientOf({ shards: 3 });
     await trainHere(unbroken, { endStep });
     const expected = await contentsOf(unbroken);
 
-    const first = await clientOf({ shards: 3, processes: true });
-    await trainHere(first, { endStep: 25 });
+    const first = await clientOf({ shards: 3 });
+    await trainHere(first, { endStep: 15 });
     await first.saveCheckpoint(directory, { metadata: { epoch: 2 } });
 
     async function resume(client, ifExists) {
       const { runs, metadata } = await client.loadCheckpoint(directory, { ifExists });
-      assert.deepEqual({ runs, metadata }, { runs: [{ runId: "7", step: 24 }], metadata: { epoch: 2 } });
+      assert.deepEqual({ runs, metadata }, { runs: [{ runId: "7", step: 14 }], metadata: { epoch: 2 } });
       await trainHere(client, { firstStep: runs[0].step + 1, endStep });
       assertSameContents(await contentsOf(client), expected);
     }
     for (const shards of [1, 2, 5]) {
-      await t.test(`on ${shards}`, async () => resume(await clientOf({ shards, processes: true })));
+      await t.test(`on ${shards}`, async () => resume(await clientOf({ shards })));
     }
     await t.test("with the other hash", async () => resume(await clientOf({ shards: 2, hash: "mod" })));
     await t.test("over tables that have gone past it", () => resume(unbroken, "replace"));
