@@ -19,7 +19,10 @@ export function optionChecker(call: string, ...names: string[]): (options: WaitO
   return (options) => {
     if (typeof options !== "object" || options === null) throw refuse("Options must be an object");
     for (const name in options) {
-      if (!known.has(name)) throw refuse(`Unknown option ${quote(name)}`);
+      if (known.has(name)) continue;
+      throw refuse(
+        name === "0" ? "Options must be an object, not an array" : `Unknown option ${quote(name)}`,
+      );
     }
     const { signal, timeoutMs } = options;
     if (timeoutMs !== undefined && !(typeof timeoutMs === "number" && timeoutMs >= 0)) {

@@ -10,7 +10,8 @@ import type { Dialer } from "./channel.js";
 import { Client } from "./client.js";
 import { Cluster, randomWriter } from "./cluster.js";
 
-const addressesSchema = z.union([z.string(), z.array(z.string()).min(1)]);
+const EXPECTED_ADDRESS = 'expected "HOST:PORT", a list of those, or "etcd://HOST:PORT/CLUSTER"';
+const addressesSchema = z.union([z.string(), z.array(z.string()).min(1, EXPECTED_ADDRESS)], EXPECTED_ADDRESS);
 const connectOptionsSchema = dialOptionsSchema
   .omit({ maxMessageBytes: true })
   .extend({ slots: slotOptionsSchema.default({}) });

@@ -33,9 +33,15 @@ export const tableIdSchema = z.int().min(1).max(MAX_TABLE_ID);
 
 /** Seeds are kept as unsigned decimal strings, which JSON carries exactly. */
 const seed = z
-  .union([z.int(), z.bigint(), z.string().regex(/^\d{1,20}$/)])
+  .union([z.int(), z.bigint(), z.string().regex(/^\d{1,20}$/)], "expected an integer or a bigint")
   .transform((value) => BigInt.asUintN(64, BigInt(value)).toString())
   .optional();
+
+/** Given a bare "adagrad", a list of the types alone would read as if it were one already. */
+const expectedType =
+  (types: string) =>
+  ({ code }: { code: string }): string =>
+    code === "invalid_type" ? `expected an object with a type of ${types}` : `expected a type of ${types}`;
 
 const initSchema = z.discriminatedUnion(
   "type",
@@ -46,7 +52,7 @@ const initSchema = z.discriminatedUnion(
       .strictObject({ type: z.literal("uniform"), low: float.default(0), high: float.default(1), seed })
       .refine(({ low, high }) => low <= high && high - low <= MAX_FLOAT32, "low must not be above high"),
   ],
-  'expected a type of "zeros", "normal" or "uniform"',
+  { error: expectedType('"zeros", "normal" or "uniform"') },
 );
 
 const optimizerSchema = z.discriminatedUnion(
@@ -64,7 +70,7 @@ const optimizerSchema = z.discriminatedUnion(
       weightDecay: nonNegative.default(0.01),
     }),
   ],
-  'expected a type of "sgd", "adagrad", "rowwise-adagrad" or "adamw"',
+  { error: expectedType('"sgd", "adagrad", "rowwise-adagrad" or "adamw"') },
 );
 
 export const tableSpecSchema = z.strictObject({

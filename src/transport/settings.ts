@@ -11,9 +11,10 @@ export type FabricName = (typeof FABRIC_NAMES)[number];
 export const MAX_QP_PER_TRANSFER = 64;
 export const MAX_MESSAGE_BYTES = 2 * GIB;
 
-const fabricList = z.array(z.enum(FABRIC_NAMES, 'expected "auto", "shm", "rdma" or "tcp"')).min(1);
+const EXPECTED_TRANSPORT = 'expected "auto", "shm", "rdma" or "tcp"';
+const fabricList = z.array(z.enum(FABRIC_NAMES, EXPECTED_TRANSPORT)).min(1);
 const transportSchema = z
-  .union([z.string(), z.array(z.string()).readonly()])
+  .union([z.string(), z.array(z.string()).readonly()], EXPECTED_TRANSPORT)
   .transform((value) => {
     if (value === "auto") return [...FABRIC_NAMES];
     return typeof value === "string" ? value.split(",") : [...value];

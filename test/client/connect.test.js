@@ -14,10 +14,11 @@ test("a refused connection names the address, and says how to start a server", a
 test("bad addresses and options are refused by name", async (t) => {
   const { address } = await startCluster(t);
   for (const bad of [7470, [], null])
-    await assertFails(connect(bad), "ERR_INVALID_ARGUMENT", { message: /address/ });
+    await assertFails(connect(bad), "ERR_INVALID_ARGUMENT", { message: /address.*HOST:PORT/ });
   const failures = [
     [/transport/, connect(address, { transport: "udp" })],
-    [/timeout/, connect(address, { timeout: 5 })],
+    [/transport: expected "auto"/, connect(address, { transport: 1 })],
+    [/"timeout" is unknown; .*timeoutMs/, connect(address, { timeout: 5 })],
     [/slots.count/, connect(address, { slots: { count: 65 } })],
     [/slots.bytes/, connect(address, { slots: { bytes: 4096 } })],
     [/maxMemory/, open({ maxMemory: "1G" })],

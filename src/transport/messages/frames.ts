@@ -29,7 +29,7 @@ export function fitsWindow(heldMessages: number, heldBytes: number, costBytes: n
 const header = layout({ jsonBytes: 4, inlineBytes: 4, jsonCrc: 4, headerCrc: 4 });
 const AT = header.offsets;
 
-export const noticeTagSchema = z.union([z.number(), z.string().max(256)]);
+export const noticeTagSchema = z.union([z.number(), z.string().max(256)], "expected a number or a string");
 
 const id = z.int().min(1);
 const sectionFields = { length: z.int().min(0).max(MAX_MESSAGE_BYTES), crc: z.uint32().optional() };

@@ -97,6 +97,7 @@ export const refusalCases = {
     ]);
     await assertRefused(client, {}, (table) => [
       ["ERR_INVALID_OPTION", /missing/, table.get([1], { missing: "zero" })],
+      ["ERR_INVALID_OPTION", /not an array.*into/, table.get([1], floats(0, 0))],
       ["ERR_INVALID_OPTION", /"batch"/, table.scan({ batch: 1 }).next()],
       ["ERR_ABORTED", /aborted/, table.get([1], { signal })],
       ["ERR_ABORTED", /aborted/, table.stats({ signal })],
@@ -110,6 +111,10 @@ export const refusalCases = {
       [/dim/, undefined],
       ...[0, 1.5, 16_385].map((dim) => [/dim/, { dim }]),
       [/dims/, { dim: 1, dims: 1 }],
+      [/"dims" is unknown; expected dim, dtype/, { dims: 1 }],
+      [/"lr" is unknown; expected type, learningRate/, { dim: 1, optimizer: { lr: 1 } }],
+      [/optimizer: expected an object with a type/, { dim: 1, optimizer: "adagrad" }],
+      [/seed: expected an integer/, { dim: 1, init: { type: "normal", seed: true } }],
       [/dtype/, { dim: 1, dtype: "float16" }],
       [/optimizer.type: expected a type of "sgd", "adagrad"/, { dim: 1, optimizer: { type: "adam" } }],
       [/eps/, { dim: 1, optimizer: { type: "adagrad", eps: 0 } }],
