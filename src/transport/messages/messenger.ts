@@ -43,6 +43,17 @@ function handlerError(error: unknown, name: string): RowlaneError {
   );
 }
 
+/** Unchanged, the error would tell the caller to correct its own message. */
+function unsendableReply({ code, problem }: RowlaneError, name = ""): RowlaneError {
+  return new RowlaneError(
+    code,
+    `The handler for ${quote(name)} gave a reply that cannot be sent. ${problem}`,
+    {
+      remedy: code === "ERR_INVALID_ARGUMENT" ? "Correct the handler on the other end." : undefined,
+    },
+  );
+}
+
 export function checkName(name: string): void {
   if (typeof name === "string" && name.length <= MAX_NAME_LENGTH) return;
   throw new RowlaneError(
@@ -212,7 +223,12 @@ export class Messenger {
 
   #reply(call: MessageFrame, reply: PeerMessage, error: RowlaneError | undefined): void {
     if (this.#failure) return;
-    const sections = sectionsOf(reply, this.#link.maxMessageBytes);
+    let sections: Uint8Array[];
+    try {
+      sections = sectionsOf(reply, this.#link.maxMessageBytes);
+    } catch (thrown) {
+      throw thrown instanceof RowlaneError ? unsendableReply(thrown, call.name) : thrown;
+    }
     const envelope = {
       type: "reply",
       replyTo: call.id,
@@ -220,7 +236,7 @@ export class Messenger {
       error: error && toWireError(error),
     } as const;
     const parcel = new Parcel(this.outbox.nextId(), envelope, sections, (failure) => {
-      if (failure && parcel.state === "queued") this.#reply(call, {}, failure);
+      if (failure && parcel.state === "queued") this.#reply(call, {}, unsendableReply(failure, call.name));
       else this.#unhold(call);
     });
     this.outbox.submit(parcel);

@@ -51,8 +51,14 @@ export function messageCases({ connect }) {
     await assert.rejects(client.call("absent", large), coded("ERR_NO_HANDLER"));
     await assert.rejects(client.call("throws"), coded("ERR_HANDLER_FAILED", /out of cheese/));
     await assert.rejects(client.call("coded"), coded("ERR_OUT_OF_RANGE", /No such layer/));
-    await assert.rejects(client.call("misshapen"), coded("ERR_INVALID_ARGUMENT", /"result"/));
-    await assert.rejects(client.call("unserializable"), coded("ERR_INVALID_ARGUMENT", /JSON/));
+    await assert.rejects(
+      client.call("misshapen"),
+      coded("ERR_INVALID_ARGUMENT", /handler for "misshapen".*"result"/),
+    );
+    await assert.rejects(
+      client.call("unserializable"),
+      coded("ERR_INVALID_ARGUMENT", /handler for "unserializable".*JSON/),
+    );
     await client.send("throws");
     await flush(client, server);
     assert.deepEqual([client.stats().pool.usedBytes, server.stats().pool.usedBytes], [0, 0]);
