@@ -23,7 +23,7 @@ export function randomTableId(): number {
   return randomInt(1, MAX_TABLE_ID);
 }
 
-export function notFound(name: string): RowlaneError {
+function notFound(name: string): RowlaneError {
   return new RowlaneError("ERR_TABLE_NOT_FOUND", `There is no table ${quote(name)}`);
 }
 

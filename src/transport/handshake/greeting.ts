@@ -24,7 +24,7 @@ import {
 import type { Keep } from "./scope.js";
 
 /** The ends speak the lower of their two versions, and use the capabilities that both have. */
-export const PROTOCOL_VERSION = 1;
+const PROTOCOL_VERSION = 1;
 const CAPABILITIES = 0;
 const BRPC_BLOCK_BYTES = 8160;
 const BRPC_MAX_QUEUE_DEPTH = 4096;
