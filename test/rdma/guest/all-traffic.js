@@ -1,0 +1,3 @@
+import "./protection.js";
+import "./faults.js";
+import "./conformance.js";
