@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -20,16 +21,53 @@ static napi_value result_or_errno(Call *call, ssize_t result) {
   return make_number(call, result < 0 ? -errno : (double)result);
 }
 
+// The descriptors that one thread's JavaScript holds, so that a worker's end closes its connections.
+typedef struct {
+  bool *is_held;
+  size_t capacity;
+} HeldFds;
+
+static void close_held_fds(napi_env env, void *data, void *hint) {
+  (void)env, (void)hint;
+  HeldFds *held = data;
+  for (size_t fd = 0; fd < held->capacity; fd++)
+    if (held->is_held[fd]) close((int)fd);
+  free(held->is_held);
+  free(held);
+}
+
+// Without memory for the record, a descriptor merely outlives its worker.
+static void set_held(Call *call, int fd, bool is_held) {
+  HeldFds *held = NULL;
+  napi_get_instance_data(call->env, (void **)&held);
+  if (!held) {
+    if (!(held = calloc(1, sizeof *held))) return;
+    napi_set_instance_data(call->env, held, close_held_fds, NULL);
+  }
+  if ((size_t)fd >= held->capacity) {
+    size_t capacity = 2 * (size_t)fd + 1;
+    bool *grown = realloc(held->is_held, capacity);
+    if (!grown) return;
+    memset(grown + held->capacity, 0, capacity - held->capacity);
+    *held = (HeldFds){grown, capacity};
+  }
+  held->is_held[fd] = is_held;
+}
+
 static napi_value duplicate_fd(Call *call) {
   int fd = next_fd(call);
   if (call->failed) return NULL;
   int copy = fcntl(fd, F_DUPFD_CLOEXEC, 3);
-  return copy < 0 ? fail_with_errno(call, errno) : make_number(call, copy);
+  if (copy < 0) return fail_with_errno(call, errno);
+  set_held(call, copy, true);
+  return make_number(call, copy);
 }
 
 static napi_value close_fd(Call *call) {
   int fd = next_fd(call);
-  if (!call->failed) close(fd);
+  if (call->failed) return NULL;
+  set_held(call, fd, false);
+  close(fd);
   return NULL;
 }
 
@@ -92,6 +130,7 @@ static napi_value receive_token(Call *call) {
   out[1] = -1;
   if (received > 0 && control.header.cmsg_type == SCM_RIGHTS) {
     memcpy(&out[1], CMSG_DATA(&control.header), sizeof(int));
+    set_held(call, out[1], true);
   }
   return result_or_errno(call, received);
 }

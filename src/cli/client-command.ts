@@ -18,7 +18,7 @@ export interface ClientFlags extends TransportFlags {
   json?: boolean;
 }
 
-export const IF_EXISTS = ["error", "replace", "merge"] as const;
+const IF_EXISTS = ["error", "replace", "merge"] as const;
 export type IfExists = (typeof IF_EXISTS)[number];
 
 export function ifExistsSetting(): Option {

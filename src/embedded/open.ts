@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { DEFAULT_TIMEOUT_MS } from "../base/deadline.js";
+import { abortError, DEFAULT_TIMEOUT_MS } from "../base/deadline.js";
 import { silentLogger } from "../base/logger.js";
 import { validate } from "../base/validate.js";
 import type { Dialer } from "../client/channel.js";
@@ -14,19 +14,26 @@ const openOptionsSchema = storeOptionsSchema.extend({
   /** Matters only to match a data directory that was served with it. */
   hash: hashMethodSchema.default("city"),
   timeoutMs: z.number().min(0).default(DEFAULT_TIMEOUT_MS),
+  /** Takes effect before or after the data directory loads, not during. */
+  signal: z.instanceof(AbortSignal).optional(),
   logger: loggerSchema.default(silentLogger),
 });
 export type OpenOptions = z.input<typeof openOptionsSchema>;
 
 /** The same client as `connect` gives, on one shard within this process. */
 export async function open(options: OpenOptions = {}): Promise<Client> {
-  const { hash, timeoutMs, logger, ...store } = validate(
+  const { hash, timeoutMs, signal, logger, ...store } = validate(
     openOptionsSchema,
     options,
     "ERR_INVALID_OPTION",
     "open options",
   );
+  if (signal?.aborted) throw abortError("Opening", signal);
   const service = await ShardService.open(store, { shard: 0, shards: 1, hash }, logger);
+  if (signal?.aborted) {
+    await service.close();
+    throw abortError("Opening", signal);
+  }
   const dial: Dialer = async (_address, slots) => {
     const channel = new LocalChannel(slots);
     service.attach(channel.serverEnd);

@@ -80,7 +80,7 @@ export async function listenSocket(
       "listening",
     );
   } catch (cause) {
-    throw new RowlaneError("ERR_LISTEN_FAILED", `Cannot listen: ${messageOf(cause)}`, { cause });
+    throw new RowlaneError("ERR_LISTEN_FAILED", `Cannot take the address (${messageOf(cause)})`, { cause });
   }
   return server.on("error", onError);
 }
