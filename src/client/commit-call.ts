@@ -1,4 +1,4 @@
-import { quote, RowlaneError } from "../base/errors.js";
+import type { RowlaneError } from "../base/errors.js";
 import {
   COMMIT_ANSWER_BYTES,
   COMMIT_HEADER_BYTES,
@@ -110,16 +110,6 @@ export class CommitCall extends Call<number[]> {
 
   protected override refreshAfter({ code }: RowlaneError): Promise<unknown> | undefined {
     if (code !== "ERR_TABLE_NOT_FOUND") return undefined;
-    return this.#refreshTables();
-  }
-
-  async #refreshTables(): Promise<void> {
-    await Promise.all(this.#planned.map(({ part, tableId }) => part?.binding.refresh(tableId)));
-    if (this.#planned.some(({ part, tableId }) => part && part.binding.id !== tableId)) return;
-    // Another client's handle is good only if that client reaches the same shards.
-    const foreign = this.#parts.find(({ binding }) => binding.cluster !== this.cluster);
-    if (!foreign) return;
-    const problem = `Table ${quote(foreign.binding.name)} is a handle from another cluster`;
-    throw new RowlaneError("ERR_INVALID_ARGUMENT", problem);
+    return Promise.all(this.#planned.map(({ part, tableId }) => part?.binding.refresh(tableId)));
   }
 }

@@ -1,10 +1,19 @@
 import { setMaxListeners } from "node:events";
 import { z } from "zod";
 import { optionChecker, type WaitOptions } from "../base/deadline.js";
-import { type ErrorCode, type Outcome, RowlaneError, toRowlaneError, withOutcome } from "../base/errors.js";
+import {
+  type ErrorCode,
+  type Outcome,
+  quote,
+  RowlaneError,
+  toRowlaneError,
+  withOutcome,
+} from "../base/errors.js";
 import { validate } from "../base/validate.js";
 import { COMMIT_KIND, MAX_WORLD } from "../protocol/commit-header.js";
 import { type BagOptions, checkLearningRate, type KeyList, prepareGradients, toKeys } from "./arguments.js";
+import type { Binding } from "./binding.js";
+import { lookUpTable } from "./catalog.js";
 import { allFinished, type Cluster } from "./cluster.js";
 import { CommitCall, type StepPart } from "./commit-call.js";
 import type { ShardLink } from "./shard-link.js";
@@ -24,7 +33,7 @@ const stepSchema = z.int().min(0);
 const runOptionsSchema = z
   .strictObject({
     /** Shared by all ranks, and not 0. */
-    runId: z.union([z.bigint(), z.int().transform(BigInt)]).pipe(
+    runId: z.union([z.bigint(), z.int().transform(BigInt)], "it must be an integer or a bigint").pipe(
       z
         .bigint()
         .min(1n)
@@ -47,22 +56,34 @@ export interface StepUpdate extends BagOptions {
   learningRate?: number | undefined;
 }
 
-const checkUpdate = optionChecker(
-  "An update in a commit",
-  "table",
-  "keys",
-  "gradients",
-  "offsets",
-  "mode",
-  "weights",
-  "learningRate",
-);
+const UPDATE_FIELDS = ["table", "keys", "gradients", "offsets", "mode", "weights", "learningRate"];
 const checkCommit = optionChecker("commit");
 const checkClose = optionChecker("close");
 const checkAbort = optionChecker("abort");
 
+function checkFields(update: StepUpdate): void {
+  const isObject = typeof update === "object" && update !== null;
+  const stray = isObject ? Object.keys(update).find((name) => !UPDATE_FIELDS.includes(name)) : undefined;
+  if (isObject && stray === undefined) return;
+  const problem = stray === undefined ? "An update must be an object" : `Unknown field ${quote(stray)}`;
+  throw new RowlaneError("ERR_INVALID_OPTION", problem, {
+    remedy: `An update in a commit takes ${UPDATE_FIELDS.join(", ")}.`,
+  });
+}
+
+/** With every shard in reach, a step that does not complete most likely lacks a rank. */
+function explainTimeout(error: RowlaneError, world: number): RowlaneError {
+  if (error.code !== "ERR_TIMEOUT") return error;
+  const lacksRank = world > 1 && !error.cause;
+  const problem = `${error.problem}${lacksRank ? " waiting for the other ranks" : ""}; the run is aborted`;
+  const remedy = lacksRank
+    ? `Check that all ${world} ranks commit each step, or raise timeoutMs.`
+    : error.remedy;
+  return new RowlaneError(error.code, problem, { remedy, cause: error.cause });
+}
+
 function prepare(update: StepUpdate): StepPart {
-  checkUpdate(update as WaitOptions);
+  checkFields(update);
   const { table, keys, gradients, offsets, mode, weights } = update;
   const binding = bindingOf(table);
   if (offsets === undefined && (mode !== undefined || weights !== undefined)) {
@@ -81,6 +102,8 @@ function prepare(update: StepUpdate): StepPart {
 export class Run {
   readonly #cluster: Cluster;
   readonly #options: z.output<typeof runOptionsSchema>;
+  /** Other clients' handles that have proved to be of our cluster's tables. */
+  readonly #borrowed = new WeakSet<Binding>();
   #lastStep: number | undefined;
 
   constructor(cluster: Cluster, options: RunOptions) {
@@ -100,14 +123,23 @@ export class Run {
     } catch (error) {
       throw withOutcome(toRowlaneError(error), "none");
     }
+    let hasBegun = false;
     try {
-      await this.#cluster.within(`Step ${step}`, options, (signal) => this.#commit(step, parts, signal));
+      await this.#cluster.within(`Step ${step}`, options, async (signal) => {
+        for (const { binding } of parts) {
+          if (binding.cluster !== this.#cluster) await this.#checkBorrowed(binding, signal);
+        }
+        signal.throwIfAborted();
+        hasBegun = true;
+        await this.#commit(step, parts, signal);
+      });
       this.#lastStep = step;
     } catch (thrown) {
       const error = toRowlaneError(thrown);
+      if (!hasBegun) throw withOutcome(error, "none");
       if (HARMLESS_CODES.has(error.code)) throw withOutcome(error, await this.#outcomeOf(step, error));
       await this.abort(AFTERMATH).catch(() => {}); // A shard that misses it times the run out.
-      throw withOutcome(error, "unknown");
+      throw withOutcome(explainTimeout(error, this.#options.world), "unknown");
     }
   }
 
@@ -122,6 +154,15 @@ export class Run {
   async abort(options: WaitOptions = {}): Promise<void> {
     checkAbort(options);
     await this.#tellAll("Aborting the run", COMMIT_KIND.abort, 0, "ERR_RUN_FAILED", options);
+  }
+
+  async #checkBorrowed(binding: Binding, signal: AbortSignal): Promise<void> {
+    if (this.#borrowed.has(binding)) return;
+    const { id, name } = await binding.resolve(signal);
+    if ((await lookUpTable(this.#cluster, name, signal))?.id !== id) {
+      throw new RowlaneError("ERR_INVALID_ARGUMENT", `Table ${quote(name)} is a handle from another cluster`);
+    }
+    this.#borrowed.add(binding);
   }
 
   /** Shards can differ over which run has a table, so a step that one refused may be applied on another. */

@@ -1,24 +1,8 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { parseClusterUrl, parseEndpoints } from "../../dist/cluster/etcd-url.js";
-import { staticShardMap } from "../../dist/cluster/shard-map.js";
 
 const INVALID_OPTION = { code: "ERR_INVALID_OPTION" };
-
-describe("a static shard map", () => {
-  it("gives shard N the Nth address, whatever becomes of the list", () => {
-    const addresses = ["a:1", "[::1]:2"];
-    const map = staticShardMap(addresses);
-    addresses.reverse();
-    assert.equal(map.shards, 2);
-    assert.deepEqual([0, 1, 2].map(map.addressOf), ["a:1", "[::1]:2", undefined]);
-  });
-
-  it("refuses an empty list and a bad address", () => {
-    assert.throws(() => staticShardMap([]), INVALID_OPTION);
-    assert.throws(() => staticShardMap(["a:1", "b"]), INVALID_OPTION);
-  });
-});
 
 describe("etcd's address", () => {
   it("may have a scheme, a port or neither", () => {

@@ -131,21 +131,26 @@ describe("a step", () => {
       [0, lowerBy(Number.NaN), "ERR_NOT_FINITE"],
       [0, [{ table, keys: KEYS, gradients: floats(1) }], "ERR_LENGTH_MISMATCH"],
       [0, [{ ...lowerBy(1)[0], table: "t" }], "ERR_INVALID_ARGUMENT"],
-      [0, [{ ...lowerBy(1)[0], rate: 1 }], "ERR_INVALID_OPTION"],
+      [0, [{ ...lowerBy(1)[0], timeoutMs: 1 }], "ERR_INVALID_OPTION"],
+      [0, [null], "ERR_INVALID_OPTION"],
+      [0, lowerBy(1), "ERR_ABORTED", { signal: AbortSignal.abort() }],
       [0, lowerBy(1)[0], "ERR_INVALID_ARGUMENT"],
       [-1, lowerBy(1), "ERR_INVALID_ARGUMENT"],
     ];
-    for (const [step, updates, code] of refusals) {
-      await assertFails(run.commit(step, updates), code, { outcome: "none" });
+    for (const [step, updates, code, options] of refusals) {
+      await assertFails(run.commit(step, updates, options), code, { outcome: "none" });
     }
     await run.commit(0, lowerBy(1));
     await assertRows(-1, -1, -1);
   });
 
-  it("is refused when its table belongs to another cluster's client", async (t) => {
+  it("takes another client's handle, unless that is of another cluster", async (t) => {
     const [ours, theirs] = [await setUp(t), await setUp(t)];
-    const commit = ours.ranks(1, 1)[0].commit(0, theirs.lowerBy(1));
-    await assertFails(commit, "ERR_INVALID_ARGUMENT", { message: /another cluster/, outcome: "unknown" });
+    const run = (await ours.cluster.connect()).run({ runId: 1 });
+    const refusal = { message: /another cluster/, outcome: "none" };
+    await assertFails(run.commit(0, theirs.lowerBy(1)), "ERR_INVALID_ARGUMENT", refusal);
+    await run.commit(0, ours.lowerBy(1));
+    await ours.assertRows(-1, -1, -1);
   });
 });
 
@@ -218,7 +223,11 @@ describe("a waiting rank fails at once, and the table is freed,", () => {
     "another stays away": { message: /waited 300 ms/, options: { runTimeoutMs: 300 }, act() {} },
     "another times out": {
       message: /rank 1 aborted/,
-      act: (run) => assertFails(run.commit(1, [], { timeoutMs: 50 }), "ERR_TIMEOUT", { outcome: "unknown" }),
+      act: (run) =>
+        assertFails(run.commit(1, [], { timeoutMs: 50 }), "ERR_TIMEOUT", {
+          message: /other ranks; the run is aborted/,
+          outcome: "unknown",
+        }),
     },
     "another has a different learning rate": {
       message: /learning rate 1 for "t", and rank 1 gave 0.1\b/,
