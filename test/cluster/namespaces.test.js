@@ -4,10 +4,10 @@ import { spawnSync } from "node:child_process";
 import { join } from "node:path";
 import { describe, it } from "node:test";
 import { open } from "../../dist/index.js";
-import { newDirectory } from "../formats/helpers.js";
 import { runJson, startServer } from "../support/cli.js";
 import { assertSameContents, contentsOf, contentsOfCheckpoint } from "../support/contents.js";
 import { startEtcd, whyNoEtcd } from "../support/etcd.js";
+import { newDirectory } from "../support/files.js";
 import { startProcess } from "../support/process.js";
 import { startTrainers, trainHere } from "../support/trainers.js";
 

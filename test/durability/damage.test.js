@@ -3,7 +3,7 @@ import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { before, describe, it } from "node:test";
 import { open } from "../../dist/index.js";
-import { newDirectory } from "../formats/helpers.js";
+import { newDirectory } from "../support/files.js";
 import { seededRandom } from "../support/random.js";
 import { floats, rowsByKey } from "../support/tables.js";
 import { filesOf, recordingLogger, withClient, writeHistory } from "./history.js";

@@ -3,9 +3,9 @@ import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, it } from "node:test";
 import { open, serve } from "../../dist/index.js";
-import { fileWith, newDirectory } from "../formats/helpers.js";
 import { startCluster } from "../support/cluster.js";
 import { assertSameContents, contentsOf } from "../support/contents.js";
+import { fileWith, newDirectory } from "../support/files.js";
 import { assertFails, floats } from "../support/tables.js";
 import { earlyHistory, filesOf, lateHistory, recordingLogger, withClient } from "./history.js";
 

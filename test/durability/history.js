@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { open } from "../../dist/index.js";
-import { fileWith } from "../formats/helpers.js";
+import { fileWith } from "../support/files.js";
 import { floats } from "../support/tables.js";
 
 export async function earlyHistory(client) {

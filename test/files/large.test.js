@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { closeSync, openSync, statSync, truncateSync, writeSync } from "node:fs";
 import { describe, it } from "node:test";
-import { fileWith, npy } from "../formats/helpers.js";
 import { runCli } from "../support/cli.js";
 import { startCluster } from "../support/cluster.js";
+import { fileWith, npy } from "../support/files.js";
 import { assertSameBits, countingRows } from "../support/tables.js";
 
 const DIM = 128;

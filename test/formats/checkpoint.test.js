@@ -18,7 +18,7 @@ import {
   newDirectory,
   readCheckpoint,
   readTable,
-} from "./helpers.js";
+} from "../support/files.js";
 
 const FIXTURE = fileURLToPath(new URL("../fixtures/checkpoint-v1", import.meta.url));
 const ITEMS = { name: "items", spec: resolveTableSpec("items", { dim: 2 }) };

@@ -19,7 +19,7 @@ import {
   newDirectory,
   npy,
   readTable,
-} from "./helpers.js";
+} from "../support/files.js";
 
 const KEYS = BigUint64Array.of(7n, 2n ** 64n - 1n, 0n);
 const VALUES = Float32Array.of(1, -0, Number.NaN, Number.NEGATIVE_INFINITY, 1e-45, 0.1);

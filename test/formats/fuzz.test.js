@@ -16,7 +16,7 @@ import {
   readTable,
   safetensors,
   word2vecBinary,
-} from "./helpers.js";
+} from "../support/files.js";
 
 const seed = Number(process.env.ROWLANE_FUZZ_SEED ?? 1);
 const numRuns = Number(process.env.ROWLANE_FUZZ_RUNS ?? 200);

@@ -10,7 +10,7 @@ import {
   npy,
   readContent,
   safetensors,
-} from "./helpers.js";
+} from "../support/files.js";
 
 const VALUES = [1, -2, 0.5, 2 ** -24, -0, 57344];
 const FLOAT16 = Uint16Array.of(0x3c00, 0xc000, 0x3800, 0x0001, 0x8000, 0x7b00);

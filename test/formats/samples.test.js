@@ -5,7 +5,7 @@ import { describe, it } from "node:test";
 import { hashKey } from "../../dist/index.js";
 import { startCluster } from "../support/cluster.js";
 import { assertSameContents, contentsOf } from "../support/contents.js";
-import { newDirectory, readTable } from "./helpers.js";
+import { newDirectory, readTable } from "../support/files.js";
 
 const folder = process.env.ROWLANE_SAMPLES;
 const skip = folder ? false : "set ROWLANE_SAMPLES to the folder of third-party sample files";

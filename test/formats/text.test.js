@@ -9,7 +9,7 @@ import {
   readContent,
   readTable,
   word2vecBinary,
-} from "./helpers.js";
+} from "../support/files.js";
 
 const ROWS = [
   ["the", [0.5, -1.25]],

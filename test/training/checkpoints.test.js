@@ -2,9 +2,9 @@ import assert from "node:assert/strict";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, it } from "node:test";
-import { newDirectory } from "../formats/helpers.js";
 import { startCluster } from "../support/cluster.js";
 import { assertSameContents, contentsOf, contentsOfCheckpoint } from "../support/contents.js";
+import { newDirectory } from "../support/files.js";
 import { seededRandom } from "../support/random.js";
 import { assertFails, floats, keyRange } from "../support/tables.js";
 

@@ -2,9 +2,9 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { newDirectory } from "../formats/helpers.js";
 import { startCluster } from "../support/cluster.js";
 import { assertSameContents, contentsOf } from "../support/contents.js";
+import { newDirectory } from "../support/files.js";
 import { seededRandom } from "../support/random.js";
 import { startTrainers, trainHere } from "../support/trainers.js";
 

@@ -7,7 +7,7 @@ import { bytesOf } from "../../dist/base/bytes.js";
 import { openCheckpoint } from "../../dist/formats/checkpoint-reader.js";
 import { openEmbeddingFile } from "../../dist/formats/read-embeddings.js";
 
-const root = mkdtempSync(join(tmpdir(), "rowlane-formats-"));
+const root = mkdtempSync(join(tmpdir(), "rowlane-files-"));
 after(() => rmSync(root, { recursive: true, force: true }));
 
 export const newDirectory = () => mkdtempSync(join(root, "case-"));
