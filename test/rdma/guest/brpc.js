@@ -63,7 +63,7 @@ async function greet(t, address, hello) {
 
 describe("plain brpc", () => {
   test("as a client gets a plain hello and a working queue pair, which goes when it leaves", async (t) => {
-    const { address, accepted } = await startListener(t);
+    const { address, peers } = await startListener(t);
     const mock = mockQueuePair(t, "rxe1");
     const before = kernelObjects();
     const { socket, reply } = await greet(t, address, mock.hello);
@@ -72,7 +72,7 @@ describe("plain brpc", () => {
     mock.connectTo(reply);
     socket.write(USE_RDMA);
     assert.equal(await mock.sendImmediate(), "success");
-    assert.deepEqual(accepted, []);
+    assert.deepEqual(peers, []);
     socket.destroy();
     await until(() => kernelObjects()[0].qp === before[0].qp, "the server's queue pair to go");
     assert.deepEqual(kernelObjects(), before);

@@ -42,7 +42,7 @@ describe("the path", () => {
 
   test("follows the TCP connection's interface when no device is named", async (t) => {
     const server = { ...ANY_DEVICE, token: "secret" };
-    const pair = await connectPair(t, { address: "192.0.2.2:0", server, client: server });
+    const pair = await connectPair(t, { host: "192.0.2.2", server, client: server });
     assert.deepEqual([pathOf(pair.server), pathOf(pair.client)], ["rxe1 192.0.2.2", "rxe1 192.0.2.2"]);
     await assertCarries(t, pair.client, pair.server, 64 * KIB);
   });
@@ -70,7 +70,7 @@ describe("the path", () => {
 
   test("on an IPv6-only host is link-local until there is a routable address", async (t) => {
     await removeIpv4(t);
-    const linkLocal = await connectPair(t, { address: "[::1]:0" });
+    const linkLocal = await connectPair(t, { host: "[::1]" });
     assert.equal(pathOf(linkLocal.client), "rxe1 fe80::ff:fe00:2");
     await assertCarries(t, linkLocal.client, linkLocal.server, 64 * KIB);
 
@@ -78,7 +78,7 @@ describe("the path", () => {
     alter(t, add, remove);
     routeIpv6OverTheLink();
     await gidsSettle(/2001:0db8/g, 2);
-    const { client, server } = await connectPair(t, { address: "[::1]:0" });
+    const { client, server } = await connectPair(t, { host: "[::1]" });
     assert.deepEqual([pathOf(server), pathOf(client)], ["rxe0 2001:db8::1", "rxe1 2001:db8::2"]);
     await assertCarries(t, client, server, 64 * KIB);
   });
@@ -93,7 +93,7 @@ describe("the path", () => {
     await gidsSettle(/ffff:c000:02(6[5-f]|7.|8[0-2])/g, 0);
     const token = "secret";
     const { server } = await connectPair(t, {
-      address: "192.0.2.200:0",
+      host: "192.0.2.200",
       server: { ...ANY_DEVICE, token },
       client: { token },
     });

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { startProcess, until } from "../../support/process.js";
-import { alter, assertCarries, connectPair, KIB, kernelObjects, MIB } from "./support.js";
+import { startNode, startProcess, until } from "../../support/process.js";
+import { alter, assertCarries, CLI, connectPair, KIB, kernelObjects, MIB, startListener } from "./support.js";
 
 const BTH_DESTINATION_QP = /0x0020: {2}..(\w\w) (\w{4})/;
 
@@ -94,4 +94,19 @@ describe("qpPerTransfer", () => {
       await assertCarries(t, server, client, 600 * KIB);
     });
   }
+});
+
+test("rowlane ping shows what was negotiated", async (t) => {
+  const { address } = await startListener(t, { rdma: { trafficClass: 106 } });
+  const args = ["ping", address, "--transport", "rdma", "--device", "rxe1", "--json"];
+  const { code, stdout, stderr } = await startNode(t, CLI, args, { env: { ROWLANE_QP_PER_TRANSFER: "3" } })
+    .exited;
+  assert.equal(code, 0, stderr);
+  const { roundTripUs, ...report } = JSON.parse(stdout);
+  assert.ok(roundTripUs > 0);
+  assert.deepEqual(report, {
+    ...{ address, peer: "rowlane", protocolVersion: 1, transport: "rdma", fallbackReason: null },
+    ...{ device: "rxe1", gidIndex: 1, gid: "192.0.2.2", mtu: 4096, queuePairs: 3, readDepth: 16 },
+    ...{ trafficClass: 106, serviceLevel: null, ece: null },
+  });
 });

@@ -1,12 +1,11 @@
 // What the suites inside the guest share. Servers take rxe0 and clients rxe1, so that traffic crosses the link.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { allocate, dial, listen } from "../../../dist/transport/index.js";
-import { PATIENCE_MS, startNode, until } from "../../support/process.js";
+import { PATIENCE_MS, startNode } from "../../support/process.js";
 import { seededRandom } from "../../support/random.js";
+import * as pair from "../../transport/support/pair.js";
 
-export const KIB = 1024;
-export const MIB = 1024 * KIB;
+export const { KIB, MIB } = pair;
 export const CLI = new URL("../../../dist/cli/main.js", import.meta.url);
 
 const random = seededRandom("rdma");
@@ -29,27 +28,14 @@ export function onDevice(device, { rdma, ...options } = {}) {
   return { transport: "rdma", timeoutMs: PATIENCE_MS, ...options, rdma: { device, ...rdma } };
 }
 
-export async function startListener(t, options, address = "127.0.0.1:0") {
-  const accepted = [];
-  const onConnection = (peer) => accepted.push(peer);
-  const listening = { handshakeTimeoutMs: PATIENCE_MS, onConnection, ...onDevice("rxe0", options) };
-  const listener = await listen(address, listening);
-  t.after(() => listener.close());
-  return { address: listener.address, accepted };
-}
+export const startListener = (t, options) => pair.startListener(t, onDevice("rxe0", options));
 
 /** Both ends of a connection, in this process. */
-export async function connectPair(t, { server: listening, client: dialling, address } = {}) {
-  const listener = await startListener(t, listening, address);
-  const client = await dial(listener.address, onDevice("rxe1", dialling));
-  t.after(() => client.close());
-  return { client, server: await until(() => listener.accepted[0], "the server's end") };
-}
+export const connectPair = (t, { host, server, client } = {}) =>
+  pair.connectPair(t, { host, server: onDevice("rxe0", server), client: onDevice("rxe1", client) });
 
-/** A region that is released when `t` ends. */
 export function regionOf(t, byteLength) {
-  const region = allocate(byteLength);
-  t.after(() => region.release());
+  const region = pair.regionFor(t, byteLength);
   return { region, bytes: region.view(Uint8Array) };
 }
 
@@ -67,9 +53,8 @@ export function fillRandomly(bytes) {
   return bytes;
 }
 
-export function assertSameBytes(actual, expected) {
-  assert.ok(Buffer.compare(actual, expected) === 0, `The bytes differ (seed ${random.seed})`);
-}
+export const assertSameBytes = (actual, expected) =>
+  pair.assertSameBytes(actual, expected, `seed ${random.seed}`);
 
 /** `user` writes to a region of `owner`'s, and reads it back. */
 export async function assertCarries(t, user, owner, byteLength) {
