@@ -20,7 +20,7 @@ import { validateJson } from "../../base/validate.js";
 import { hashMethodSchema } from "../../protocol/routing.js";
 import { damaged, storageError } from "./errors.js";
 
-export const DATA_FORMAT = 1;
+const DATA_FORMAT = 1;
 const IDENTITY_FILE = "shard.json";
 const VERSION_DIGITS = 16;
 export const UNFINISHED = ".part";
