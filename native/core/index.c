@@ -19,7 +19,8 @@ static inline const Entries *table_for(const Index *index, uint32_t hash) {
   return is_unmoved ? &index->old : &index->current;
 }
 
-static inline Entry *home_entry(const Index *index, uint32_t hash) {
+static inline Entry *home_entry(const Index *index, uint64_t key) {
+  uint32_t hash = hash_of(index, key);
   const Entries *table = table_for(index, hash);
   return table->entries + home_of(table, hash);
 }
@@ -56,7 +57,8 @@ void index_advance(Index *index, uint64_t keys) {
   // Stops only at an empty entry, so that no run of entries is split between the tables.
   for (; index->moved < end || old->entries[index->moved].row_plus_one; index->moved++) {
     Entry entry = old->entries[index->moved];
-    if (entry.row_plus_one) place(index->current.entries + home_of(&index->current, entry.hash), entry);
+    if (!entry.row_plus_one) continue;
+    place(index->current.entries + home_of(&index->current, hash_of(index, entry.key)), entry);
   }
   if (index->moved < old->capacity) return;
   unmap_pages(old->entries, mapped_bytes(old->capacity));
@@ -81,55 +83,41 @@ void index_destroy(Index *index) {
   unmap_pages(index->old.entries, mapped_bytes(index->old.capacity));
 }
 
-static inline bool holds_key(const Index *index, uint32_t row, uint64_t key) {
-  return *(const uint64_t *)column_cell(index->keys, row) == key;
+// The key's entry, or else the empty one that ends its run.
+static inline Entry *probe(Entry *entry, uint64_t key) {
+  while (entry->row_plus_one && entry->key != key)
+    entry++;
+  return entry;
 }
 
 uint32_t index_find(const Index *index, uint64_t key) {
-  uint32_t hash = hash_of(index, key);
-  for (const Entry *entry = home_entry(index, hash); entry->row_plus_one; entry++) {
-    if (entry->hash == hash && holds_key(index, entry->row_plus_one - 1, key)) return entry->row_plus_one - 1;
-  }
-  return NO_ROW;
+  return probe(home_entry(index, key), key)->row_plus_one - 1;
 }
 
 void index_find_tile(const Index *index, const uint64_t *keys, size_t count, uint32_t *rows) {
-  uint32_t hashes[TILE_ROWS];
-  const Entry *homes[TILE_ROWS];
+  Entry *homes[TILE_ROWS];
   for (size_t i = 0; i < count; i++) {
-    hashes[i] = hash_of(index, keys[i]);
-    homes[i] = home_entry(index, hashes[i]);
+    homes[i] = home_entry(index, keys[i]);
+    // A short run often reaches into the next cache line.
     __builtin_prefetch(homes[i]);
+    __builtin_prefetch(homes[i] + 3);
   }
-  for (size_t i = 0; i < count; i++) {
-    const Entry *entry = homes[i];
-    while (entry->row_plus_one && entry->hash != hashes[i])
-      entry++;
-    rows[i] = entry->row_plus_one - 1;
-    if (rows[i] != NO_ROW) __builtin_prefetch(column_cell(index->keys, rows[i]));
-  }
-  for (size_t i = 0; i < count; i++) {
-    if (rows[i] != NO_ROW && !holds_key(index, rows[i], keys[i])) rows[i] = index_find(index, keys[i]);
-  }
+  for (size_t i = 0; i < count; i++)
+    rows[i] = probe(homes[i], keys[i])->row_plus_one - 1;
 }
 
 void index_insert(Index *index, uint64_t key, uint32_t row) {
-  uint32_t hash = hash_of(index, key);
-  place(home_entry(index, hash), (Entry){hash, row + 1});
+  place(home_entry(index, key), (Entry){key, row + 1});
 }
 
 // Shifts later entries back over the gap, so that no tombstones build up.
-void index_remove(Index *index, uint64_t key, uint32_t row) {
-  uint32_t hash = hash_of(index, key);
-  const Entries *table = table_for(index, hash);
-  Entry *entries = table->entries;
-  uint64_t gap = home_of(table, hash);
-  while (entries[gap].row_plus_one != row + 1)
-    gap++;
-  for (uint64_t at = gap + 1; entries[at].row_plus_one; at++) {
-    if (home_of(table, entries[at].hash) > gap) continue;
-    entries[gap] = entries[at];
-    gap = at;
+void index_remove(Index *index, uint64_t key) {
+  const Entries *table = table_for(index, hash_of(index, key));
+  Entry *gap = probe(home_entry(index, key), key);
+  for (Entry *entry = gap + 1; entry->row_plus_one; entry++) {
+    if (table->entries + home_of(table, hash_of(index, entry->key)) > gap) continue;
+    *gap = *entry;
+    gap = entry;
   }
-  entries[gap] = (Entry){0, 0};
+  *gap = (Entry){0, 0};
 }

@@ -1,5 +1,5 @@
-// Maps keys to row numbers by linear probing. An entry holds 32 bits of the key's hash, which also
-// fix its home; the key itself is checked in the table's key column.
+// Maps keys to row numbers by linear probing. An entry holds the key itself, so that a lookup costs
+// one cache miss.
 //
 // Growth is gradual. Homes rise with the hash in a table of any size, so the old table is moved from
 // front to back, and a hash alone says which of the two tables holds it.
@@ -9,8 +9,8 @@
 
 #define NO_ROW UINT32_MAX
 
-typedef struct {
-  uint32_t hash;
+typedef struct __attribute__((packed, aligned(4))) {
+  uint64_t key;
   uint32_t row_plus_one; // 0 marks an empty entry.
 } Entry;
 
@@ -23,7 +23,6 @@ typedef struct {
   Entries current, old;
   uint64_t moved; // Entries of `old` whose home is below this are now in `current`.
   uint64_t seed;
-  const Column *keys;
 } Index;
 
 // The bytes that the index takes once it has room for `rows`.
@@ -38,5 +37,5 @@ uint32_t index_find(const Index *index, uint64_t key);
 void index_find_tile(const Index *index, const uint64_t *keys, size_t count, uint32_t *rows);
 // The key must be absent, and room reserved.
 void index_insert(Index *index, uint64_t key, uint32_t row);
-// The key must be present at `row`.
-void index_remove(Index *index, uint64_t key, uint32_t row);
+// The key must be present.
+void index_remove(Index *index, uint64_t key);

@@ -28,7 +28,6 @@ Table *table_create(size_t dim, Init init, OptimizerKind optimizer) {
   *table = (Table){.references = 1, .dim = dim, .init = init, .optimizer = optimizer, .first_free = NO_ROW};
   table->keys = column_create(sizeof(uint64_t));
   create_columns(table);
-  table->index.keys = &table->keys;
   // A secret seed keeps chosen keys from piling up in one place.
   if (getentropy(&table->index.seed, sizeof table->index.seed) == 0 && index_reserve(&table->index, 0))
     return table;
@@ -230,7 +229,7 @@ void table_delete(Table *table, const uint64_t *keys, size_t count) {
     uint32_t row = index_find(&table->index, key);
     if (row == NO_ROW) continue;
     snapshots_before_change(table, row);
-    index_remove(&table->index, key, row);
+    index_remove(&table->index, key);
     *(uint64_t *)column_cell(&table->keys, row) = table->first_free;
     table->first_free = row;
     table->rows--;

@@ -6,7 +6,7 @@ import { assertFails, assertSameBits, countingRows, keyRange } from "../support/
 
 const DIM = 254;
 const ROW_BYTES = 1024;
-const INDEX_BYTES = 4096;
+const INDEX_BYTES = 512 * 12;
 /** Exactly 100 rows. */
 const MAX_MEMORY = 100 * ROW_BYTES + INDEX_BYTES;
 const REFUSED = { outcome: "none", message: /"items" need .* of its .*max-memory/ };
