@@ -41,6 +41,19 @@ static void copy_rows(void *const *to, const void *const *from, size_t rows, siz
   }
 }
 
+#ifdef __AVX2__
+static inline void stream_row(__m256i *to, const __m256i *from, size_t vectors) {
+  const __m256i *end = from + vectors;
+  // The fewer instructions a row takes, the more rows' cache misses the processor overlaps.
+  for (; end - from >= 8; from += 8, to += 8) {
+    for (size_t at = 0; at < 8; at++)
+      _mm256_stream_si256(to + at, _mm256_loadu_si256(from + at));
+  }
+  while (from < end)
+    _mm256_stream_si256(to++, _mm256_loadu_si256(from++));
+}
+#endif
+
 // An ordinary store must first take its cache line back from the core that last read it.
 static void stream_rows(void *const *to, const void *const *from, size_t rows, size_t bytes) {
 #ifdef __AVX2__
@@ -51,11 +64,7 @@ static void stream_rows(void *const *to, const void *const *from, size_t rows, s
     size_t ahead = rows_ahead(bytes);
     for (size_t i = 0; i < rows; i++) {
       if (i + ahead < rows) prefetch_row(from[i + ahead], bytes);
-      __m256i *target = to[i];
-      const __m256i *source = from[i];
-#pragma GCC unroll 4
-      for (size_t at = 0; at < bytes / sizeof *target; at++)
-        _mm256_stream_si256(target + at, _mm256_loadu_si256(source + at));
+      stream_row(to[i], from[i], bytes / sizeof(__m256i));
     }
     // These stores are not otherwise ordered before the doorbell.
     _mm_sfence();

@@ -65,6 +65,10 @@ static inline size_t rows_ahead(size_t row_bytes) {
 
 // Asks for a row's first cache lines; the hardware prefetcher follows on from there.
 PREFETCHER void prefetch_row(const void *row, size_t bytes) {
-  for (size_t at = 0; at < bytes && at < 4 * CACHE_LINE_BYTES; at += CACHE_LINE_BYTES)
-    __builtin_prefetch((const char *)row + at);
+  const char *line = row;
+  __builtin_prefetch(line);
+  if (bytes > CACHE_LINE_BYTES) __builtin_prefetch(line + CACHE_LINE_BYTES);
+  if (bytes <= 2 * CACHE_LINE_BYTES) return;
+  __builtin_prefetch(line + 2 * CACHE_LINE_BYTES);
+  __builtin_prefetch(line + 3 * CACHE_LINE_BYTES);
 }

@@ -104,7 +104,8 @@ uint64_t table_get(Table *table, const uint64_t *keys, size_t count, float *valu
   uint64_t misses = 0;
   Tile tile;
   for (size_t first = 0; first < count; first += tile.count) {
-    find_tile(table, keys + first, count - first, 1, &tile);
+    // The copy is itself a tight loop, and does better with only its own prefetching.
+    find_tile(table, keys + first, count - first, 0, &tile);
     void *to[TILE_ROWS];
     const void *from[TILE_ROWS];
     size_t hits = 0;

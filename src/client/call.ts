@@ -1,4 +1,4 @@
-import { Deadline, type WaitOptions } from "../base/deadline.js";
+import { abortError, Deadline, type WaitOptions } from "../base/deadline.js";
 import { type Outcome, RowlaneError, toRowlaneError, withOutcome } from "../base/errors.js";
 import { validateJson } from "../base/validate.js";
 import { fromWireError, wireErrorSchema } from "../base/wire-error.js";
@@ -101,6 +101,7 @@ export abstract class Call<Result> {
   #applied = 0;
   #isInDoubt = false;
   #error: RowlaneError | undefined;
+  #hasEnded = false;
   #deadline: Deadline | undefined;
   #resolve: (result: Result) => void = ignore;
   #reject: (error: RowlaneError) => void = ignore;
@@ -128,17 +129,24 @@ export abstract class Call<Result> {
     return undefined;
   }
 
+  /** Called once the first chunks are out, for preparations that only their answers need. */
+  protected whileWaiting(): void {}
+
   /** Called once, when no chunk will be built again. */
   protected onEnd(): void {}
 
   run(what: string, { timeoutMs = this.cluster.timeoutMs, signal }: WaitOptions): Promise<Result> {
-    this.#deadline = new Deadline(what, timeoutMs, signal, this);
+    if (signal?.aborted) throw abortError(what, signal);
     this.cluster.pendingCalls++;
     const settled = new Promise<Result>((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
     });
     this.#start();
+    if (this.#hasEnded) return settled;
+    // What can be done while the shards work is no part of the round trip.
+    this.#deadline = new Deadline(what, timeoutMs, signal, this);
+    this.whileWaiting();
     return settled;
   }
 
@@ -225,7 +233,7 @@ export abstract class Call<Result> {
   }
 
   #startOver(): void {
-    if (!this.#deadline) return;
+    if (this.#hasEnded) return;
     this.#applied = 0;
     this.#isInDoubt = false;
     this.#start();
@@ -237,9 +245,9 @@ export abstract class Call<Result> {
 
   /** False if it had already ended. */
   #end(): boolean {
-    if (!this.#deadline) return false;
-    this.#deadline.end();
-    this.#deadline = undefined;
+    if (this.#hasEnded) return false;
+    this.#hasEnded = true;
+    this.#deadline?.end();
     this.cluster.pendingCalls--;
     this.onEnd();
     return true;

@@ -19,14 +19,17 @@ export class GetCall extends TableCall<GetResult> {
   readonly #keys: Keys;
   readonly #flags: number;
   readonly #values: Float32Array;
-  readonly #found: Uint8Array;
+  #found: Uint8Array | undefined;
 
   constructor(binding: Binding, keys: Keys, into: Float32Array | undefined, zeros: boolean) {
     super(binding);
     this.#keys = keys;
     this.#flags = FLAG.direct | FLAG.fallbackCopy | FLAG.found | (zeros ? 0 : FLAG.initMissing);
     this.#values = into ?? new Float32Array(unfilledBytes(keys.length * binding.dim * FLOAT_BYTES).buffer);
-    this.#found = new Uint8Array(keys.length);
+  }
+
+  protected override whileWaiting(): void {
+    this.#foundFlags();
   }
 
   protected planChunks(): void {
@@ -60,12 +63,18 @@ export class GetCall extends TableCall<GetResult> {
     const first = picks ? (picks[0] as number) : start;
     if (picks && count > 1) scatter(this.#values, dim * FLOAT_BYTES, selection, memory.bytes, at);
     else this.#values.set(memory.floatsAt(at, count * dim), first * dim);
-    if (count === 1) this.#found[first] = memory.bytes[foundAt] as number;
-    else if (picks) scatter(this.#found, 1, selection, memory.bytes, foundAt);
-    else this.#found.set(memory.bytes.subarray(foundAt, foundAt + count), start);
+    const found = this.#foundFlags();
+    if (count === 1) found[first] = memory.bytes[foundAt] as number;
+    else if (picks) scatter(found, 1, selection, memory.bytes, foundAt);
+    else found.set(memory.bytes.subarray(foundAt, foundAt + count), start);
   }
 
   protected result(): GetResult {
-    return { values: this.#values, found: this.#found };
+    return { values: this.#values, found: this.#foundFlags() };
+  }
+
+  #foundFlags(): Uint8Array {
+    this.#found ??= new Uint8Array(this.#keys.length);
+    return this.#found;
   }
 }
