@@ -1,5 +1,5 @@
 import type { Table } from "rowlane";
-import { type Contestant, drive, type Load, type Sample } from "./measure.js";
+import { type Contestant, drive, timeEach } from "./measure.js";
 import { checkRows, expectedValue, prepareKeys, type Workload } from "./workload.js";
 
 /** Turns a call's keys, ahead of the clock, into the function that fetches them into an array. */
@@ -15,13 +15,10 @@ export function rowlaneUpdater(table: Table): Writer {
   return (keys) => (gradients) => table.update(keys, gradients);
 }
 
-/** Millions of rows a second; or, for one row at a time, the median round trip in microseconds. */
-function sampleOf({ keysPerCall, inFlight }: Workload, { callsPerSecond, p50Us, p99Us }: Load): Sample {
-  const isRoundTrip = keysPerCall === 1 && inFlight === 1;
-  return { value: isRoundTrip ? p50Us : (callsPerSecond * keysPerCall) / 1e6, p50Us, p99Us };
-}
-
-/** Runs the workload's calls, each round going on where the last stopped. `afterRound` sees each caller's last call. */
+/**
+ * Runs the workload's calls, each round going on where the last stopped, and gives millions of rows a second.
+ * `afterRound` sees each caller's last call.
+ */
 function contestant(
   workload: Workload,
   prepare: Reader,
@@ -35,19 +32,35 @@ function contestant(
   const lastCalls = new Uint32Array(inFlight);
   let next = 0;
   return async (durationMs) => {
-    const load = await drive(durationMs, inFlight, (caller) => {
+    const { callsPerSecond, p50Us, p99Us } = await drive(durationMs, inFlight, (caller) => {
       next = (next + 1) % calls.length;
       lastCalls[caller] = next;
       return (calls[next] as ReturnType<Reader>)(arrays[caller] as Float32Array);
     });
     for (const [caller, rows] of arrays.entries())
       afterRound(keys[lastCalls[caller] as number] as BigUint64Array, rows);
-    return sampleOf(workload, load);
+    return { value: (callsPerSecond * keysPerCall) / 1e6, p50Us, p99Us };
   };
 }
 
 export function getting(workload: Workload, reader: Reader, seed = 1): Contestant {
   return contestant(workload, reader, seed, (keys, rows) => checkRows(keys, rows, workload.dim));
+}
+
+/** Gives the median round trip in microseconds. */
+export function gettingOneByOne(workload: Workload, reader: Reader): Contestant {
+  const keys = prepareKeys(workload);
+  const into = new Float32Array(workload.keysPerCall * workload.dim);
+  let next = 0;
+  return async (durationMs) => {
+    const { p50Us, p99Us } = await timeEach(durationMs, () => {
+      next = (next + 1) % keys.length;
+      const call = reader((keys[next] as BigUint64Array).slice());
+      return () => call(into);
+    });
+    checkRows(keys[next] as BigUint64Array, into, workload.dim);
+    return { value: p50Us, p50Us, p99Us };
+  };
 }
 
 export function writing(workload: Workload, writer: Writer): Contestant {

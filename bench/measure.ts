@@ -45,6 +45,24 @@ export async function drive(
     }
   };
   await Promise.all(Array.from({ length: inFlight }, (_, index) => caller(index)));
+  return loadSince(startMs, finished);
+}
+
+/** One call at a time, each made ready before its clock starts: fetching it would be much of a round trip. */
+export async function timeEach(durationMs: number, prepare: () => () => Promise<unknown>): Promise<Load> {
+  const startMs = performance.now();
+  let finished = 0;
+  for (let afterMs = startMs; afterMs - startMs < durationMs; ) {
+    const call = prepare();
+    const beforeMs = performance.now();
+    await call();
+    afterMs = performance.now();
+    latenciesMs[finished++ % MAX_LATENCY_SAMPLES] = afterMs - beforeMs;
+  }
+  return loadSince(startMs, finished);
+}
+
+function loadSince(startMs: number, finished: number): Load {
   const callsPerSecond = finished / ((performance.now() - startMs) / 1000);
   const sorted = latenciesMs.subarray(0, Math.min(finished, MAX_LATENCY_SAMPLES)).sort();
   const quantileUs = (fraction: number): number =>

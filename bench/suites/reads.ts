@@ -2,6 +2,7 @@ import { open } from "rowlane";
 import {
   checkTrained,
   getting,
+  gettingOneByOne,
   type Reader,
   rowlaneReader,
   rowlaneUpdater,
@@ -67,9 +68,9 @@ export function roundTrips(plan: Plan, report: Report): Promise<void> {
     const noUcx = whyNoUcx();
     if (noUcx) report.skip("UCX's round trip", noUcx);
     const contestants = {
-      shm: getting(ONE_ROW, shm),
-      tcp: getting(ONE_ROW, tcp),
-      redis: getting(ONE_ROW, redis),
+      shm: gettingOneByOne(ONE_ROW, shm),
+      tcp: gettingOneByOne(ONE_ROW, tcp),
+      redis: gettingOneByOne(ONE_ROW, redis),
     };
     const ucx: Record<string, Contestant> = noUcx
       ? {}
