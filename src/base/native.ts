@@ -94,7 +94,8 @@ export function addonPath(name: string): string {
 
 export function loadAddon<Addon>(name: string): Addon {
   try {
-    return createRequire(import.meta.url)(addonPath(name));
+    // V8 keeps an addon's exports in a hash table, and a copy in fields that are faster to look up.
+    return { ...createRequire(import.meta.url)(addonPath(name)) };
   } catch (cause) {
     const reason = messageOf(cause).split("\n")[0];
     throw new RowlaneError("ERR_ADDON_UNAVAILABLE", `Cannot load the ${name} addon: ${reason}`, { cause });
