@@ -97,7 +97,7 @@ export class Connection extends EventEmitter<PeerEvents> implements Peer {
     });
     this.#messenger.onNotice = (tag) => this.#emitApart(() => this.emit("notice", { tag }));
     fabric.spinMs = spinUs / 1000;
-    fabric.expectsWork = () => transfers.isBusy || this.#pings.isBusy;
+    fabric.expectsWork = () => transfers.isBusy || this.#pings.isBusy || fabric.isServingPeer;
     data.maxBacklogBytes = Number.POSITIVE_INFINITY; // The message window bounds it.
   }
 

@@ -103,6 +103,11 @@ export abstract class Fabric extends PollSource {
   protected abstract progress(): boolean;
   protected abstract dispose(): void;
 
+  /** Whether the peer's transfers need this process's CPU just now, so that more of them are worth spinning for. */
+  get isServingPeer(): boolean {
+    return false;
+  }
+
   /** The bytes that one more use may set aside for this fabric. */
   memoryBudgetBytes(): number {
     return Number.MAX_SAFE_INTEGER;

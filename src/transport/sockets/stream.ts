@@ -77,6 +77,15 @@ export class Stream {
     this.#watch();
   }
 
+  /** Sends what the socket now has room for, and returns whether it had any. */
+  push(): boolean {
+    const backlogBytes = this.#backlogBytes;
+    if (this.#backlog.length === 0) return false;
+    this.#flush();
+    this.#watch();
+    return this.#backlogBytes < backlogBytes;
+  }
+
   /** Copies the bytes still to be sent, so that their owners may reuse them. */
   copyBacklog(): void {
     for (; this.#copiedChunks < this.#backlog.length; this.#copiedChunks++) {

@@ -56,6 +56,7 @@ export class TcpFabric extends Fabric {
   readonly #posted = new Queue<Batch>();
   #piecesRead = 0;
   #refusedSinceSync = false;
+  #isServingPeer = false;
   /** Whose memory the socket is being read into: a grant's id, or a batch. */
   #landing: number | Batch | undefined;
 
@@ -65,6 +66,10 @@ export class TcpFabric extends Fabric {
     stream.onFailure = (error) => this.fail(error);
     stream.onInput = () => this.wake();
     this.#expectHeader();
+  }
+
+  override get isServingPeer(): boolean {
+    return this.#isServingPeer;
   }
 
   protected exposeAs(key: MemoryKey, region: OwnRegion): Exposure {
@@ -121,7 +126,8 @@ export class TcpFabric extends Fabric {
   }
 
   protected progress(): boolean {
-    return this.#stream.pump();
+    const hasSent = this.#stream.push();
+    return this.#stream.pump() || hasSent;
   }
 
   protected dispose(): void {
@@ -144,6 +150,7 @@ export class TcpFabric extends Fabric {
     const value = view.getUint32(AT.value, true);
     if (byteLength > MAX_PIECE_BYTES)
       throw new RowlaneError("ERR_PROTOCOL", "The peer sent an oversized piece");
+    this.#isServingPeer = kind === KIND.write || kind === KIND.read || kind === KIND.sync;
     switch (kind) {
       case KIND.write:
         this.#land(grantId, this.#reach(grantId, offset, byteLength, true), byteLength);
