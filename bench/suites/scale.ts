@@ -6,7 +6,9 @@ import { Stage, type Worker } from "../processes.js";
 import type { Report } from "../report.js";
 import { fill, REFERENCE } from "../workload.js";
 
-const IDLE_MS = 10_000;
+/** Several, since V8 shrinks its heap once, some seconds after the work has stopped. */
+const IDLE_ROUNDS = 5;
+const IDLE_MS = 5000;
 
 async function startReaders(stage: Stage, shard: Shard, transport: string, count: number): Promise<Worker[]> {
   const workers = Array.from({ length: count }, () => stage.worker());
@@ -52,9 +54,13 @@ async function idlePercent(workers: readonly Worker[]): Promise<number> {
       (sum, usage) => sum + usage.cpuMs,
       0,
     );
-  const beforeMs = await cpuMs();
-  await sleep(IDLE_MS);
-  return (100 * ((await cpuMs()) - beforeMs)) / IDLE_MS;
+  const percents: number[] = [];
+  for (let round = 0; round < IDLE_ROUNDS; round++) {
+    const beforeMs = await cpuMs();
+    await sleep(IDLE_MS);
+    percents.push((100 * ((await cpuMs()) - beforeMs)) / IDLE_MS);
+  }
+  return median(percents);
 }
 
 export function contention(plan: Plan, report: Report): Promise<void> {

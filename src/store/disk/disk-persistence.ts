@@ -14,6 +14,8 @@ import { writeSnapshot } from "./snapshot-file.js";
 const MIN_COMPACTION_BYTES = 64 * MIB;
 /** Journal bytes for each byte of tables, at which a snapshot replaces them. */
 const COMPACTION_RATIO = 2;
+/** Left to the kernel, gigabytes of journal are written back at once, and appends wait behind them. */
+const WRITE_BACK_BYTES = 16 * MIB;
 const COMPACTION_RETRY_MS = 10_000;
 
 export interface DiskOptions {
@@ -75,6 +77,10 @@ class DiskPersistence implements Persistence {
     const bytes = this.#journal.append(version, mutation, body);
     this.#journalBytes += bytes;
     this.#unsyncedBytes += bytes;
+    if (this.#syncs || this.#isSyncing || this.#unsyncedBytes < WRITE_BACK_BYTES) return;
+    // A failed sync breaks the journal, which the next write reports.
+    this.#waiters.push(() => {});
+    void this.#syncForWaiters();
   }
 
   whenDurable(waiter: DurabilityWaiter): void {
@@ -161,7 +167,7 @@ class DiskPersistence implements Persistence {
     this.#snapshotVersion = version;
     this.#snapshots++;
     this.#journalBytes -= coveredBytes;
-    this.#unsyncedBytes -= coveredUnsyncedBytes;
+    this.#unsyncedBytes = Math.max(0, this.#unsyncedBytes - coveredUnsyncedBytes);
     this.#considerAtBytes = MIN_COMPACTION_BYTES;
     await this.#directory.prune(version);
     this.#logger.info({ version, tookMs: Math.round(performance.now() - startMs) }, "wrote a snapshot");
