@@ -3,7 +3,7 @@ import { performance } from "node:perf_hooks";
 import { quote, RowlaneError } from "./errors.js";
 
 export const DEFAULT_TIMEOUT_MS = 60_000;
-const MAX_TIMER_MS = 2 ** 31 - 1;
+export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface WaitOptions {
   signal?: AbortSignal | undefined;

@@ -12,6 +12,11 @@ export function printLines(lines: readonly string[]): void {
   process.stdout.write(lines.map((line) => `${escapeText(line)}\n`).join(""));
 }
 
+/** Scripts wait for this line. */
+export function printListening(address: string): void {
+  printLines([`listening on ${address}`]);
+}
+
 /** Prints `result` as one line of JSON, or else the lines for people. */
 export function printResult(flags: { json?: boolean }, result: unknown, describe: () => string[]): void {
   printLines(flags.json ? [JSON.stringify(result, bigintAsString)] : describe());

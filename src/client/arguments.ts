@@ -1,8 +1,8 @@
 // Checks a whole call before any of it is sent.
 import { types } from "node:util";
 import { quote, RowlaneError } from "../base/errors.js";
+import { findNonFinite } from "../base/finite.js";
 import { writeU64 } from "../base/layout.js";
-import { core } from "../base/native.js";
 import { validate } from "../base/validate.js";
 import { hashKey } from "../protocol/hash-key.js";
 import { type GradientSources, type RowBatch, sumGradients } from "../protocol/merge.js";
@@ -83,8 +83,8 @@ export function checkRows(rows: Float32Array, count: number, dim: number, name: 
 }
 
 function checkFinite(values: Float32Array, dim: number, name: string): void {
-  if (core().allFinite(values.length, values, 0)) return;
-  const index = values.findIndex((value) => !Number.isFinite(value));
+  const index = findNonFinite(values);
+  if (index < 0) return;
   throw new RowlaneError(
     "ERR_NOT_FINITE",
     `${name} has ${values[index]} at row ${Math.floor(index / dim)}, column ${index % dim}`,
@@ -157,7 +157,7 @@ export function prepareGradients(keys: Keys, gradients: Float32Array, dim: numbe
   // An empty bag's gradient is in no sum. Otherwise finite sums vouch for all that went into them.
   if (pooled) checkFinite(gradients, dim, "gradients");
   const merged = sumGradients({ keys, rows: gradients }, dim, sources);
-  if (!core().allFinite(merged.rows.length, merged.rows, 0)) {
+  if (findNonFinite(merged.rows) >= 0) {
     checkFinite(gradients, dim, "gradients");
     checkFinite(merged.rows, dim, "The sum of each key's gradients");
   }

@@ -1,3 +1,4 @@
+import { MAX_TIMER_MS } from "../base/deadline.js";
 import { quote, RowlaneError } from "../base/errors.js";
 import type { Logger } from "../base/logger.js";
 import { ClusterRecords } from "./cluster-records.js";
@@ -14,7 +15,6 @@ export interface WatchClusterOptions {
 }
 
 const MAX_SHARDS_NAMED = 16;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** Follows the cluster at `etcd://HOST:PORT[,HOST:PORT]/NAME`. Resolves once every shard has an address. */
 export async function watchCluster(url: string, options: WatchClusterOptions): Promise<ShardMap> {

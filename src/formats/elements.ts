@@ -1,5 +1,3 @@
-import { core } from "../base/native.js";
-
 /** How a matrix file stores one number. Hosts are little-endian, as everywhere in Rowlane. */
 export interface ElementType {
   kind: "float" | "bfloat" | "int" | "uint";
@@ -55,13 +53,6 @@ export function decodeIntegers(element: ElementType, raw: Buffer, keys: BigUint6
     const at = index * sizeBytes;
     keys[index] = BigInt(kind === "int" ? raw.readIntLE(at, sizeBytes) : raw.readUIntLE(at, sizeBytes));
   }
-}
-
-/** The index of the first NaN or infinity, or -1. */
-export function findNonFinite(values: Float32Array): number {
-  return core().allFinite(values.length, values, 0)
-    ? -1
-    : values.findIndex((value) => !Number.isFinite(value));
 }
 
 function toLittleEndian({ bigEndian, sizeBytes }: ElementType, raw: Buffer): void {

@@ -1,8 +1,9 @@
 import { existsSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { quote, RowlaneError } from "../base/errors.js";
+import { findNonFinite } from "../base/finite.js";
 import type { KeyType } from "../protocol/table-spec.js";
-import { findNonFinite, isInteger, type StoredArray } from "./elements.js";
+import { isInteger, type StoredArray } from "./elements.js";
 import { type EmbeddingBatch, type EmbeddingSource, rowsPerBatch } from "./embedding-source.js";
 import { companionPathOf, type ExportMark } from "./export-mark.js";
 import { invalidFile, quotePath, unsupportedFile, wrongOptions } from "./file-errors.js";

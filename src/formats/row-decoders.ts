@@ -1,7 +1,7 @@
 import { bytesOf, formatBytes, KIB } from "../base/bytes.js";
+import { findNonFinite } from "../base/finite.js";
 import { FLOAT_BYTES, type KeyType } from "../protocol/table-spec.js";
 import type { ByteWindow } from "./byte-window.js";
-import { findNonFinite } from "./elements.js";
 import { invalidFile, truncatedFile } from "./file-errors.js";
 import { CARRIAGE_RETURN, LINE_FEED, type LineReader, SPACE } from "./line-reader.js";
 import { type Fault, parseKey } from "./text-key.js";

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { GIB } from "../base/bytes.js";
+import { MAX_TIMER_MS } from "../base/deadline.js";
 import { RowlaneError } from "../base/errors.js";
 import type { Logger } from "../base/logger.js";
 import { expireHiddenTables } from "../store/catalog.js";
@@ -18,10 +19,7 @@ import { serveRequest } from "./slot-requests.js";
 import type { ServerStats } from "./stats.js";
 
 const EXPIRY_CHECK_MS = 60_000;
-const timerMs = z
-  .int()
-  .min(1)
-  .max(2 ** 31 - 1);
+const timerMs = z.int().min(1).max(MAX_TIMER_MS);
 
 /** The settings of a shard's data, served or embedded. */
 export const storeOptionsSchema = z.strictObject({

@@ -1,6 +1,6 @@
 import { bytesOf } from "../base/bytes.js";
 import { quote, RowlaneError } from "../base/errors.js";
-import { core } from "../base/native.js";
+import { findNonFinite } from "../base/finite.js";
 import { COMMIT_HEADER_BYTES, type CommitHeader } from "../protocol/commit-header.js";
 import { sumGradients } from "../protocol/merge.js";
 import { FLOAT_BYTES, KEY_BYTES } from "../protocol/table-spec.js";
@@ -46,7 +46,7 @@ function mergeChunks(
   const sums = merged.rows;
   if (divisor !== 1)
     for (let index = 0; index < sums.length; index++) sums[index] = (sums[index] as number) / divisor;
-  if (!core().allFinite(sums.length, sums, 0)) {
+  if (findNonFinite(sums) >= 0) {
     throw new RowlaneError(
       "ERR_NOT_FINITE",
       `The ranks' gradients for ${quote(table.name)} do not sum to finite numbers`,

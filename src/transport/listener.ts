@@ -2,6 +2,7 @@ import { lookup } from "node:dns/promises";
 import type { AddressInfo, Server } from "node:net";
 import { z } from "zod";
 import { formatAddress, isLoopback, parseAddress } from "../base/address.js";
+import { MAX_TIMER_MS } from "../base/deadline.js";
 import { RowlaneError, toRowlaneError } from "../base/errors.js";
 import { validate } from "../base/validate.js";
 import { Connection } from "./connection.js";
@@ -25,11 +26,7 @@ export const listenerOptionsSchema = transportOptionsSchema.extend({
   maxConnections: z.int().min(1).default(1024),
   /** Past this, the oldest unfinished handshake is dropped. */
   maxPendingHandshakes: z.int().min(2).default(512),
-  handshakeTimeoutMs: z
-    .int()
-    .min(1)
-    .max(2 ** 31 - 1)
-    .default(15_000),
+  handshakeTimeoutMs: z.int().min(1).max(MAX_TIMER_MS).default(15_000),
 });
 type ListenerOptions = z.output<typeof listenerOptionsSchema>;
 

@@ -6,7 +6,7 @@ import { Child } from "../child.js";
 import type { ClientFlags } from "../client-command.js";
 import { wrongCall } from "../failure.js";
 import { createLogger } from "../log.js";
-import { alignColumns, formatNumber, printLines, printResult } from "../output.js";
+import { alignColumns, formatNumber, printListening, printResult } from "../output.js";
 import { stopSignal } from "../signals.js";
 import { transportChoicesOf } from "../transport-settings.js";
 import { LEASE, MAX_SWEEP_BYTES, runLinkTarget, SINK, type TargetSettings } from "./link-target.js";
@@ -31,8 +31,7 @@ interface Result extends Measurement {
 }
 
 export function listenForBench(address: string, flags: LinkBenchFlags): Promise<void> {
-  const announce = (listening: string): void => printLines([`listening on ${listening}`]);
-  return runLinkTarget(targetSettings(address, flags), stopSignal(), announce);
+  return runLinkTarget(targetSettings(address, flags), stopSignal(), printListening);
 }
 
 export async function benchLink(target: string | undefined, flags: LinkBenchFlags): Promise<void> {

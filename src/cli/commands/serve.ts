@@ -1,7 +1,8 @@
 import type { Command } from "commander";
 import { DEFAULT_ADDRESS } from "../../base/address.js";
+import { MAX_TIMER_MS } from "../../base/deadline.js";
 import { createLogger } from "../log.js";
-import { printLines } from "../output.js";
+import { printListening } from "../output.js";
 import { address, addressList, hostOrAddress, integer, nonEmpty, sizeBytes } from "../parsers.js";
 import { DURABILITIES, HASHES, planServing, type ServeFlags } from "../serve/plan.js";
 import { runShard } from "../serve/run-shard.js";
@@ -11,7 +12,6 @@ import { stopSignal } from "../signals.js";
 import { insecureSetting, rdmaSettings, transportSettings } from "../transport-settings.js";
 
 const MAX_SHARDS = 4096;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export function addServe(program: Command): void {
   const command = program.command("serve").description("serve tables, until SIGINT or SIGTERM").action(serve);
@@ -78,11 +78,10 @@ async function serve(flags: ServeFlags): Promise<void> {
     const { prepareDataDirectory } = await import("../serve/data-directory.js");
     prepareDataDirectory(settings.data, processes);
   }
-  const announce = (listening: string): void => printLines([`listening on ${listening}`]);
   if (processes > 1) {
     const logger = await createLogger(logLevel);
-    await superviseShards({ settings, shards: processes, logLevel, logger, stop, onReady: announce });
+    await superviseShards({ settings, shards: processes, logLevel, logger, stop, onReady: printListening });
   } else {
-    await runShard({ settings, logLevel, stop, onReady: (server) => announce(server.address) });
+    await runShard({ settings, logLevel, stop, onReady: (server) => printListening(server.address) });
   }
 }
