@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { z } from "zod";
 import { formatBytes, MIB } from "../base/bytes.js";
 import { RowlaneError, toRowlaneError } from "../base/errors.js";

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { stat } from "node:fs/promises";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { z } from "zod";
 import { unfilledBytes } from "../base/bytes.js";
 import { quote, RowlaneError } from "../base/errors.js";

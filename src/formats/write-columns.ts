@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { bytesOf } from "../base/bytes.js";
 import { RowlaneError } from "../base/errors.js";
 import {

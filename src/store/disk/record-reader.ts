@@ -1,5 +1,5 @@
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { alignUp, MIB } from "../../base/bytes.js";
 import { quote, type RowlaneError } from "../../base/errors.js";
 import { validateJson } from "../../base/validate.js";

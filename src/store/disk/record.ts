@@ -1,5 +1,5 @@
 // A record is a header, a mutation as JSON, and the mutation's body. Journals and snapshots are runs of them.
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { dataViewOf } from "../../base/bytes.js";
 import { layout, readU64, writeU64 } from "../../base/layout.js";
 import type { Mutation } from "../mutation.js";

@@ -1,4 +1,4 @@
-import { crc32 } from "node:zlib";
+import { crc32 } from "@node-rs/crc32";
 import { bytesOf, formatBytes, KIB } from "../../base/bytes.js";
 import { quote, RowlaneError } from "../../base/errors.js";
 import { type Block, OwnBuffer, type Pool } from "../memory/pool.js";
