@@ -6,7 +6,6 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -135,11 +134,6 @@ static napi_value receive_token(Call *call) {
   return result_or_errno(call, received);
 }
 
-static napi_value try_lock(Call *call) {
-  int fd = next_fd(call);
-  return call->failed ? NULL : result_or_errno(call, flock(fd, LOCK_EX | LOCK_NB));
-}
-
 static napi_value yield_cpu(Call *call) {
   (void)call;
   sched_yield();
@@ -147,7 +141,8 @@ static napi_value yield_cpu(Call *call) {
 }
 
 const Export system_exports[] = {
-    {"duplicateFd", duplicate_fd}, {"closeFd", close_fd},     {"send", send_chunks},
-    {"receive", receive},          {"sendToken", send_token}, {"receiveToken", receive_token},
-    {"tryLock", try_lock},         {"yieldCpu", yield_cpu},   {NULL, NULL},
+    {"duplicateFd", duplicate_fd}, {"closeFd", close_fd},
+    {"send", send_chunks},         {"receive", receive},
+    {"sendToken", send_token},     {"receiveToken", receive_token},
+    {"yieldCpu", yield_cpu},       {NULL, NULL},
 };

@@ -35,10 +35,13 @@ export interface CoreAddon {
   receive(fd: number, byteLength: number, ...into: At): number;
   sendToken(fd: number, token: number, attachedFd: number | null): number;
   receiveToken(fd: number, tokenAndFd: Int32Array): number;
-  tryLock(fd: number): number;
   yieldCpu(): void;
   createWatcher(fd: number, keepsProcessAlive: Flag, onReady: (events: number) => void): Handle<"watcher">;
   watchFor(watcher: Handle<"watcher">, events: number): void;
+
+  tryLock(fd: number): number;
+  /** The descriptor must stay open until this resolves, to 0 or -errno. */
+  reserveBlocks(fd: number, byteLength: number): Promise<number>;
 
   createTable(
     dim: number,

@@ -104,6 +104,11 @@ export class DataDirectory {
     return join(this.path, `${kind}-${String(version).padStart(VERSION_DIGITS, "0")}`);
   }
 
+  /** An empty file that becomes the next journal. */
+  get sparePath(): string {
+    return join(this.path, `journal-next${UNFINISHED}`);
+  }
+
   /** Ascending. */
   versionsOf(kind: FileKind): number[] {
     const pattern = new RegExp(`^${kind}-(\\d{${VERSION_DIGITS}})$`);
@@ -116,6 +121,7 @@ export class DataDirectory {
   /** Removes what the snapshot of `version` has made needless. */
   async prune(version: number): Promise<void> {
     const paths = [
+      this.sparePath,
       ...this.versionsOf("snapshot").flatMap((older) =>
         older < version ? this.pathOf("snapshot", older) : [],
       ),

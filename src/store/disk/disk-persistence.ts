@@ -1,4 +1,4 @@
-import { rmSync } from "node:fs";
+import { renameSync, rmSync } from "node:fs";
 import { MIB } from "../../base/bytes.js";
 import { RowlaneError, toRowlaneError, withOutcome } from "../../base/errors.js";
 import type { Logger } from "../../base/logger.js";
@@ -10,12 +10,15 @@ import { storageError } from "./errors.js";
 import { Journal } from "./journal.js";
 import { type Recovered, recover } from "./recovery.js";
 import { writeSnapshot } from "./snapshot-file.js";
+import { prepareSpareJournal } from "./spare-journal.js";
 
 const MIN_COMPACTION_BYTES = 64 * MIB;
 /** Journal bytes for each byte of tables, at which a snapshot replaces them. */
 const COMPACTION_RATIO = 2;
 /** Left to the kernel, gigabytes of journal are written back at once, and appends wait behind them. */
 const WRITE_BACK_BYTES = 16 * MIB;
+/** What a journal may grow by between being due and being replaced. */
+const OVERRUN_BYTES = 32 * MIB;
 const COMPACTION_RETRY_MS = 10_000;
 
 export interface DiskOptions {
@@ -36,8 +39,9 @@ class DiskPersistence implements Persistence {
   readonly #stop = new AbortController();
   readonly #timer: NodeJS.Timeout | undefined;
   #journal: Journal;
+  /** The journal before it, until a snapshot has replaced it or has failed. */
+  #retiring: Journal | undefined;
   #journalBytes: number;
-  #unsyncedBytes = 0;
   #syncedVersion = 0;
   readonly #waiters: DurabilityWaiter[] = [];
   #isSyncing = false;
@@ -74,10 +78,8 @@ class DiskPersistence implements Persistence {
     // A boot is always recorded: it is how a later server knows what this one may have lost.
     if (!this.isJournalled && mutation.op !== "boot") return;
     if (this.#journalBytes >= this.#considerAtBytes) this.#considerCompacting();
-    const bytes = this.#journal.append(version, mutation, body);
-    this.#journalBytes += bytes;
-    this.#unsyncedBytes += bytes;
-    if (this.#syncs || this.#isSyncing || this.#unsyncedBytes < WRITE_BACK_BYTES) return;
+    this.#journalBytes += this.#journal.append(version, mutation, body);
+    if (this.#syncs || this.#isSyncing || this.#journal.unsyncedBytes < WRITE_BACK_BYTES) return;
     // A failed sync breaks the journal, which the next write reports.
     this.#waiters.push(() => {});
     void this.#syncForWaiters();
@@ -93,7 +95,8 @@ class DiskPersistence implements Persistence {
   }
 
   stats(): ReturnType<Persistence["stats"]> {
-    return { bytes: this.#journalBytes, lagBytes: this.#unsyncedBytes, snapshots: this.#snapshots };
+    const lagBytes = this.#journal.unsyncedBytes + (this.#retiring?.unsyncedBytes ?? 0);
+    return { bytes: this.#journalBytes, lagBytes, snapshots: this.#snapshots };
   }
 
   async close(): Promise<void> {
@@ -119,22 +122,22 @@ class DiskPersistence implements Persistence {
     this.#isSyncing = true;
     while (this.#waiters.length > 0) {
       const waiters = this.#waiters.splice(0);
-      const [version, bytes] = [this.#state.version, this.#unsyncedBytes];
+      const { version } = this.#state;
       const failure = await this.#journal
         .sync()
         .catch((error) => withOutcome(toRowlaneError(error), "unknown"));
-      if (!failure) {
-        this.#syncedVersion = version;
-        this.#unsyncedBytes = Math.max(0, this.#unsyncedBytes - bytes);
-      }
+      if (!failure) this.#syncedVersion = version;
       for (const waiter of waiters) waiter(failure ?? undefined);
     }
     this.#isSyncing = false;
   }
 
+  get #dueAtBytes(): number {
+    return Math.max(MIN_COMPACTION_BYTES, COMPACTION_RATIO * this.#state.memoryBytes);
+  }
+
   #considerCompacting(): void {
-    const dueAtBytes = COMPACTION_RATIO * this.#state.memoryBytes;
-    if (this.#journalBytes >= dueAtBytes && performance.now() >= this.#retryAtMs) this.#startSnapshot();
+    if (this.#journalBytes >= this.#dueAtBytes && performance.now() >= this.#retryAtMs) this.#startSnapshot();
     this.#considerAtBytes = this.#journalBytes + MIN_COMPACTION_BYTES / 16;
   }
 
@@ -153,41 +156,50 @@ class DiskPersistence implements Persistence {
   }
 
   async #snapshot(isFinal: boolean): Promise<void> {
-    const { version } = this.#state;
     const startMs = performance.now();
-    const [coveredBytes, coveredUnsyncedBytes] = [this.#journalBytes, this.#syncs ? 0 : this.#unsyncedBytes];
-    let retiring = this.isJournalled ? this.#rotate(version + 1) : undefined;
+    const roomBytes = this.#dueAtBytes + OVERRUN_BYTES;
+    const hasSpare =
+      this.isJournalled && (await prepareSpareJournal(this.#directory, roomBytes, this.#logger));
+    // From here to the freeze in writeSnapshot, no write may come between.
+    const { version } = this.#state;
+    const coveredBytes = this.#journalBytes;
     try {
+      if (this.isJournalled) this.#rotate(version + 1, hasSpare);
       await writeSnapshot(this.#directory, this.#state, isFinal, isFinal ? undefined : this.#stop.signal);
       // Without a journal too, a journal file always remains, so that a missing one is noticed.
-      retiring ??= this.#rotate(version + 1);
+      if (!this.isJournalled) this.#rotate(version + 1, false);
     } finally {
+      const retiring = this.#retiring;
+      this.#retiring = undefined;
       await retiring?.close();
     }
     this.#snapshotVersion = version;
     this.#snapshots++;
     this.#journalBytes -= coveredBytes;
-    this.#unsyncedBytes = Math.max(0, this.#unsyncedBytes - coveredUnsyncedBytes);
     this.#considerAtBytes = MIN_COMPACTION_BYTES;
     await this.#directory.prune(version);
     this.#logger.info({ version, tookMs: Math.round(performance.now() - startMs) }, "wrote a snapshot");
   }
 
-  /** Returns the journal that is now complete, unless the current one begins there already. */
-  #rotate(firstVersion: number): Journal | undefined {
+  /** Goes on in a new journal, unless the current one begins there already. */
+  #rotate(firstVersion: number, takesSpare: boolean): void {
     const complete = this.#journal;
-    if (complete.firstVersion === firstVersion) return undefined;
+    if (complete.firstVersion === firstVersion) return;
     complete.assertSound();
     // No record of the new file may outlive one of the old.
     if (this.#syncs) complete.syncNow();
+    const path = this.#directory.pathOf("journal", firstVersion);
     try {
+      if (takesSpare) renameSync(this.#directory.sparePath, path);
       this.#journal = new Journal(this.#directory, firstVersion, 0, this.#syncs || !this.isJournalled);
     } catch (error) {
       // The old journal goes on past this version, and a start would take the empty file for a gap.
-      rmSync(this.#directory.pathOf("journal", firstVersion), { force: true });
-      throw error;
+      rmSync(path, { force: true });
+      throw storageError(error, "open", path);
     }
-    return complete;
+    this.#retiring = complete;
+    // Nor should one without fsync, for longer than this takes. If it fails, the snapshot makes up for it.
+    if (complete.unsyncedBytes > 0) complete.sync().catch(() => {});
   }
 }
 

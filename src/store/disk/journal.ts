@@ -25,6 +25,7 @@ export class Journal {
   readonly path: string;
   readonly #fd: number;
   #endBytes: number;
+  #syncedBytes: number;
   #syncing: Promise<unknown> = Promise.resolve();
   /** Set when the file's end is in doubt, after which nothing more may be added. */
   #broken: RowlaneError | undefined;
@@ -34,6 +35,7 @@ export class Journal {
     this.firstVersion = firstVersion;
     this.path = directory.pathOf("journal", firstVersion);
     this.#endBytes = endBytes;
+    this.#syncedBytes = endBytes;
     try {
       this.#fd = openSync(this.path, constants.O_WRONLY | constants.O_CREAT);
     } catch (error) {
@@ -47,6 +49,10 @@ export class Journal {
       closeSync(this.#fd);
       throw storageError(error, "open", this.path);
     }
+  }
+
+  get unsyncedBytes(): number {
+    return this.#endBytes - this.#syncedBytes;
   }
 
   /** Returns the record's length. */
@@ -71,11 +77,13 @@ export class Journal {
 
   async sync(): Promise<void> {
     if (this.#broken) throw this.#broken;
+    const coveredBytes = this.#endBytes;
     const syncing = syncData(this.#fd);
     this.#syncing = Promise.allSettled([this.#syncing, syncing]).then(() => {});
     await syncing.catch((error) => {
       throw this.#break(error);
     });
+    this.#syncedBytes = Math.max(this.#syncedBytes, coveredBytes);
   }
 
   syncNow(): void {
@@ -84,6 +92,7 @@ export class Journal {
     } catch (error) {
       throw this.#break(error);
     }
+    this.#syncedBytes = this.#endBytes;
   }
 
   assertSound(): void {

@@ -64,6 +64,7 @@ export async function writeSnapshot(
     const file = await open(path + UNFINISHED, "w");
     try {
       let unsyncedBytes = 0;
+      let syncing = Promise.resolve();
       for (const chunks of frozen.records) {
         signal?.throwIfAborted();
         const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
@@ -72,9 +73,13 @@ export async function writeSnapshot(
         if (bytesWritten < length) await file.writeFile(Buffer.concat(chunks).subarray(bytesWritten));
         unsyncedBytes += length;
         if (unsyncedBytes < SYNC_EVERY_BYTES) continue;
-        await file.datasync();
+        // The next stretch is written meanwhile: the longer a snapshot takes, the more rows it has to copy.
+        await syncing;
+        syncing = file.datasync();
+        syncing.catch(() => {});
         unsyncedBytes = 0;
       }
+      await syncing;
       await file.datasync();
     } finally {
       await file.close();
