@@ -10,9 +10,9 @@ export function isInstalled(program: string): boolean {
   return spawnSync("sh", ["-c", 'command -v "$0"', program]).status === 0;
 }
 
-export async function kill(child: ChildProcess): Promise<void> {
+export async function kill(child: ChildProcess, signal: NodeJS.Signals = "SIGKILL"): Promise<void> {
   if (child.exitCode !== null || child.signalCode !== null) return;
-  child.kill("SIGKILL");
+  child.kill(signal);
   await once(child, "exit");
 }
 

@@ -38,7 +38,8 @@ export async function startRedis(
   };
   const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, String(value)]);
   const child = spawn("redis-server", flags, { stdio: ["ignore", "pipe", "inherit"] });
-  stage.own({ close: () => kill(child) });
+  // SIGKILL would leave the child that rewrites its append-only file running.
+  stage.own({ close: () => kill(child, "SIGTERM") });
   for await (const line of createInterface(child.stdout)) if (/ready to accept/i.test(line)) break;
   child.stdout.resume();
   const redis = new Redis(port, "127.0.0.1");

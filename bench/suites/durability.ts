@@ -7,6 +7,8 @@ import type { Report } from "../report.js";
 import { prepareKeys, REFERENCE } from "../workload.js";
 
 const SNAPSHOTS_WATCHED = 2;
+/** A short round falls either within a snapshot or between two, and the rate differs threefold. */
+const ROUND_STRETCH = 4;
 
 async function snapshotsOf({ worker }: Shard): Promise<number> {
   return (await worker.call("stats"))?.journal?.snapshots ?? 0;
@@ -34,7 +36,8 @@ async function journalledUpdates(plan: Plan, report: Report, data: string): Prom
     const table = await shard.table({ transport: "shm" });
     await Stage.run(async (redisStage) => {
       const redis = await startRedis(redisStage, REFERENCE, { appendOnly: true });
-      const rates = await alternate(plan, {
+      const stretched = { ...plan, roundMs: ROUND_STRETCH * plan.roundMs };
+      const rates = await alternate(stretched, {
         journal: writing(REFERENCE, rowlaneUpdater(table)),
         redis: writing(REFERENCE, redis.writer),
       });

@@ -44,9 +44,14 @@ wrap(fs, "fdatasync", (real, fd, callback) => {
   });
 });
 
-wrap(fs.promises, "open", async (real, ...args) => {
-  dieIf("before the snapshot");
-  const file = await real(...args);
+wrap(fs, "renameSync", (real, ...args) => {
+  dieIf("before the next journal is in place");
+  real(...args);
+});
+
+wrap(fs.promises, "open", async (real, path, ...args) => {
+  if (/snapshot-\d+\.part$/.test(path)) dieIf("before the snapshot");
+  const file = await real(path, ...args);
   let writes = 0;
   wrap(file, "writev", (writev, chunks) => {
     if (++writes === 3) dieIf("within the snapshot");

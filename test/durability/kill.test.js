@@ -96,6 +96,7 @@ describe("every acknowledged write is applied exactly once", () => {
   });
 
   const stages = [
+    "before the next journal is in place",
     "before the snapshot",
     "within the snapshot",
     "before the snapshot's rename",
