@@ -45,7 +45,7 @@ export interface Piece {
   byteLength: number;
 }
 
-/** At most MAX_BATCH_PIECES pieces and the fabric's `batchBytes`, already checked against both memories. */
+/** At most MAX_BATCH_PIECES pieces and `maxBatchBytes`, already checked against both memories. */
 export interface Batch {
   readonly operation: "read" | "write";
   readonly local: LocalMemory;
@@ -78,7 +78,8 @@ export function revokedError(): RowlaneError {
 export abstract class Fabric extends PollSource {
   abstract readonly name: FabricName;
   abstract readonly lanes: number;
-  abstract readonly batchBytes: number;
+  /** A lane takes no further batch while it holds this much: enough to keep it busy, and little to queue behind. */
+  abstract readonly laneWindowBytes: number;
   /** Whether a read leaves the owner's CPU alone, which makes pulling a section worthwhile. */
   abstract readonly readsDirectly: boolean;
   /** Whether a mirror is the peer's memory itself. */
@@ -95,6 +96,7 @@ export abstract class Fabric extends PollSource {
 
   abstract attach(key: MemoryKey): Promise<RemoteMemory>;
   abstract mirror(remote: RemoteMemory): Mirror;
+  abstract maxBatchBytes(local: LocalMemory): number;
   abstract post(lane: number, batch: Batch): void;
   /** Lets go of an abandoned batch's local memory. False if a device may touch it until `done`. */
   abstract abandon(batch: Batch): boolean;

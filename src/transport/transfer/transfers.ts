@@ -13,11 +13,9 @@ import type { LocalMemory } from "../memory/local-memory.js";
 
 /** Below this, a second lane costs more than it gains. */
 const MIN_STRIPE_BYTES = 32 * KIB;
-/** A lane's window: enough to keep it busy, and little for a slot request to queue behind. */
-const FULL_BATCHES_PER_LANE = 2;
 const BATCHES_PER_LANE = 16;
 /** Longer than a queue pair takes to run out of retries. */
-const DRAIN_GRACE_MS = 1000;
+const DRAIN_GRACE_MS = 3000;
 
 export interface TransferRequest {
   operation: "read" | "write";
@@ -61,8 +59,7 @@ export class Transfers {
   /** Returns a function that cancels it. */
   start({ operation, local, remote, pieces, done }: TransferRequest): (reason: RowlaneError) => void {
     const totalBytes = pieces.reduce((sum, piece) => sum + piece.byteLength, 0);
-    const shareBytes = Math.max(MIN_STRIPE_BYTES, Math.ceil(totalBytes / this.#lanes.length));
-    const stripeBytes = Math.min(shareBytes, this.#fabric.batchBytes);
+    const stripeBytes = Math.min(this.#shareOf(totalBytes), this.#fabric.maxBatchBytes(local));
     const transfer: Transfer = {
       operation,
       local,
@@ -93,6 +90,13 @@ export class Transfers {
     }
   }
 
+  /** One lane's part. Lanes that other transfers keep busy gain nothing from a part, and it costs a completion. */
+  #shareOf(totalBytes: number): number {
+    const busyBytes = this.#lanes.reduce((sum, lane) => sum + lane.bytes, 0);
+    const parts = Math.round((this.#lanes.length * totalBytes) / (busyBytes + totalBytes)) || 1;
+    return Math.max(MIN_STRIPE_BYTES, Math.ceil(totalBytes / parts));
+  }
+
   #dispatch(): void {
     for (let transfer = this.#waiting.peek(); transfer; transfer = this.#waiting.peek()) {
       if (transfer.error || transfer.nextPiece === transfer.pieces.length) {
@@ -110,7 +114,7 @@ export class Transfers {
 
   #laneWithRoom(): number {
     let best = -1;
-    let leastBytes = FULL_BATCHES_PER_LANE * this.#fabric.batchBytes;
+    let leastBytes = this.#fabric.laneWindowBytes;
     this.#lanes.forEach(({ batches, bytes }, lane) => {
       if (batches >= BATCHES_PER_LANE || bytes >= leastBytes) return;
       best = lane;

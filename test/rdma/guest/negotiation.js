@@ -1,7 +1,19 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { startNode, startProcess, until } from "../../support/process.js";
-import { alter, assertCarries, CLI, connectPair, KIB, kernelObjects, MIB, startListener } from "./support.js";
+import {
+  alter,
+  assertCarries,
+  CLI,
+  connectPair,
+  KIB,
+  kernelObjects,
+  lend,
+  MIB,
+  regionOf,
+  sh,
+  startListener,
+} from "./support.js";
 
 const BTH_DESTINATION_QP = /0x0020: {2}..(\w\w) (\w{4})/;
 
@@ -94,6 +106,27 @@ describe("qpPerTransfer", () => {
       await assertCarries(t, server, client, 600 * KIB);
     });
   }
+
+  test("spreads a lone transfer over every queue pair", async (t) => {
+    const { client, server } = await connectPair(t);
+    const { remote } = await lend(t, server, 128 * KIB);
+    const packets = await capture(t, () => client.write(regionOf(t, 128 * KIB).region, remote));
+    const carriers = () => packets().flatMap((packet) => (packet.byteLength > 4096 ? packet.queuePair : []));
+    await until(() => new Set(carriers()).size === 4, "data on all four queue pairs");
+  });
+
+  test("does not cut up transfers that keep the queue pairs busy between them", async (t) => {
+    const { client, server } = await connectPair(t);
+    const { remote } = await lend(t, server, 128 * KIB);
+    const { region } = regionOf(t, 128 * KIB);
+    const counter = (device, name) =>
+      Number(sh(`cat /sys/class/infiniband/${device}/ports/1/hw_counters/${name}`));
+    // A read is one packet, unless it is repeated.
+    const readsSoFar = () => counter("rxe1", "sent_pkts") - counter("rxe0", "duplicate_request");
+    const before = readsSoFar();
+    await Promise.all(Array.from({ length: 8 }, () => client.read(region, remote)));
+    assert.equal(readsSoFar() - before, 4 + 2 + 6 * 1);
+  });
 });
 
 test("rowlane ping shows what was negotiated", async (t) => {

@@ -44,7 +44,8 @@ const BRPC_AGREEMENT: Agreement = {
 };
 const BRPC_TIMING = { minRnrTimer: 0, hopLimit: 16, ackTimeout: 14, retries: 7, rnrRetries: 0 };
 // Seven retries would mean "for ever" on Soft-RoCE. A busy receiver, though, is waited for without end.
-const OWN_TIMING = { minRnrTimer: 12, hopLimit: 64, ackTimeout: 14, retries: 6, rnrRetries: 7 };
+// The ACK timeout, 268 ms, outlasts a full window on a slow link, where resending would only add to the queue.
+const OWN_TIMING = { minRnrTimer: 12, hopLimit: 64, ackTimeout: 16, retries: 6, rnrRetries: 7 };
 
 /** This end of an RDMA connection: a protection domain of its own, a completion queue and queue pairs. */
 export class Endpoint {
@@ -58,6 +59,8 @@ export class Endpoint {
   readonly readDepth: number;
   /** The options in force on each queue pair that negotiated any. */
   readonly ece = new Map<QueuePair, Ece>();
+  /** As agreed, once a queue pair is connected. */
+  mtuBytes = 0;
   readonly #domain: Handle<"domain">;
   readonly #logger: Logger;
 
@@ -163,6 +166,7 @@ export class Endpoint {
   /** Takes a queue pair from INIT to RTS. Returns whether the peer's ECE options were set on it. */
   connect(pair: QueuePair, peerNumber: number, peer: PeerEndpoint, ece: Ece | undefined): boolean {
     const { mtuBytes, readDepth, trafficClass = 0, serviceLevel = 0 } = this.agreeWith(peer);
+    this.mtuBytes = mtuBytes;
     const { port, gid } = this.path;
     const hasEce = ece !== undefined && this.#setEce(pair, ece);
     this.postReceives(this.pairs.indexOf(pair), RECEIVE_QUEUE_DEPTH);

@@ -1,5 +1,6 @@
 import { RowlaneError } from "../../../base/errors.js";
 import { Queue } from "../../../base/queue.js";
+import type { LocalMemory } from "../../memory/local-memory.js";
 import { OwnRegion } from "../../memory/region.js";
 import { READABLE, Watcher } from "../../sockets/watcher.js";
 import {
@@ -24,6 +25,8 @@ const REMOTE_ACCESS_ERROR = 10;
 const COMPLETION_WORDS = 4;
 /** Far more than an honest peer can make us queue. */
 const MAX_WAITING_CHAINS = 4096;
+/** Each batch costs a completion, and a read that loses a packet is repeated from there to the batch's end. */
+const BATCH_PACKETS = 256;
 const NO_BYTES: readonly Piece[] = [{ localOffset: 0, remoteOffset: 0, byteLength: 0 }];
 
 const inPlace = (offset: number, byteLength: number): Piece => ({
@@ -36,12 +39,13 @@ const inPlace = (offset: number, byteLength: number): Piece => ({
 export class RdmaFabric extends Fabric {
   readonly name = "rdma";
   readonly lanes: number;
-  readonly batchBytes: number;
+  readonly laneWindowBytes: number;
   readonly readsDirectly = true;
   readonly sharesMemory = false;
 
   readonly #endpoint: Endpoint;
   readonly #local: LocalRegistrations;
+  readonly #directBatchBytes: number;
   readonly #sendQueues: SendQueue[];
   readonly #watcher: Watcher;
   readonly #completions = new Uint32Array(COMPLETION_WORDS * MAX_POLLED_COMPLETIONS);
@@ -57,7 +61,10 @@ export class RdmaFabric extends Fabric {
     this.#endpoint = endpoint;
     this.#local = new LocalRegistrations(endpoint);
     this.lanes = endpoint.pairs.length;
-    this.batchBytes = this.#local.blockBytes;
+    this.#directBatchBytes = Math.min(BATCH_PACKETS * endpoint.mtuBytes, endpoint.path.port.maxMessageBytes);
+    // A single lane needs a second batch behind the first. Several cover for each other.
+    const shareBytes = (2 * this.#directBatchBytes) / this.lanes;
+    this.laneWindowBytes = Math.max(2 * this.#local.blockBytes, shareBytes);
     this.#sendQueues = endpoint.pairs.map((_, lane) => new SendQueue(endpoint, lane));
     this.#watcher = new Watcher(endpoint.channel.fd, () => {
       verbs().acknowledgeEvent(endpoint.channel.handle);
@@ -100,6 +107,11 @@ export class RdmaFabric extends Fabric {
 
   ring(lane: number, value: number): void {
     this.#submit(lane, { ...chainTo({}, this.#local.stagingRegistration, 0, NO_BYTES), immediate: value });
+  }
+
+  maxBatchBytes({ region }: LocalMemory): number {
+    const isDirect = !this.hasFailed && region && this.#local.of(region);
+    return isDirect ? this.#directBatchBytes : this.#local.blockBytes;
   }
 
   post(lane: number, batch: Batch): void {

@@ -18,6 +18,8 @@ import {
 import { BOARD_BYTES, Board, RING_LENGTH } from "./board.js";
 import { Courier } from "./courier.js";
 
+const BATCH_BYTES = MIB;
+
 function openForPeer(region: OwnRegion, writable: boolean): number {
   const fd = core().mappingFd(region.pages.mapping);
   try {
@@ -38,7 +40,7 @@ function openForPeer(region: OwnRegion, writable: boolean): number {
 export class ShmFabric extends Fabric {
   readonly name = "shm";
   readonly lanes = 1;
-  readonly batchBytes = MIB;
+  readonly laneWindowBytes = 2 * BATCH_BYTES;
   readonly readsDirectly = true;
   readonly sharesMemory = true;
   /** The peer passes this to `useBoard`. */
@@ -125,6 +127,10 @@ export class ShmFabric extends Fabric {
     if (sleep === 0 || sleep === this.#interruptedSleep) return;
     this.#interruptedSleep = sleep;
     this.#courier.wakePeer();
+  }
+
+  maxBatchBytes(): number {
+    return BATCH_BYTES;
   }
 
   post(_lane: number, batch: Batch): void {

@@ -15,6 +15,7 @@ import {
   revokedError,
 } from "../fabric.js";
 
+const BATCH_BYTES = 2 * MIB;
 const frame = layout({ kind: 4, grantId: 4, offset: 8, byteLength: 4, value: 4 });
 const { offsets: AT, sizeBytes: HEADER_BYTES } = frame;
 
@@ -45,7 +46,7 @@ function header(
 export class TcpFabric extends Fabric {
   readonly name = "tcp";
   readonly lanes = 1;
-  readonly batchBytes = 2 * MIB;
+  readonly laneWindowBytes = 2 * BATCH_BYTES;
   readonly readsDirectly = false;
   readonly sharesMemory = false;
 
@@ -104,6 +105,10 @@ export class TcpFabric extends Fabric {
 
   ring(_lane: number, value: number): void {
     this.#stream.write([header(KIND.doorbell, 0, 0, 0, value)]);
+  }
+
+  maxBatchBytes(): number {
+    return BATCH_BYTES;
   }
 
   post(_lane: number, batch: Batch): void {
