@@ -1,6 +1,7 @@
 // Creates and connects verbs objects. Each function makes one verbs call, so a failure names it.
 #include "objects.h"
 
+#include "../common/job.h"
 #include "fields.h"
 
 #include <dlfcn.h>
@@ -115,6 +116,19 @@ static napi_value move_to_init(Call *call) {
   return modify(call, pair, &attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
+typedef struct {
+  struct ibv_qp *pair;
+  struct ibv_qp_attr attributes;
+} Transition;
+
+static int enter_receiving(void *arguments) {
+  Transition *transition = arguments;
+  int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+  int responder = IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  return ibv_modify_qp(transition->pair, &transition->attributes, IBV_QP_STATE | path | responder);
+}
+
+// A job, since the kernel looks for the peer's MAC address, for a second if nobody answers.
 static napi_value move_to_receiving(Call *call) {
   struct ibv_qp *pair = next_handle(call, HANDLE_QUEUE_PAIR);
   napi_value given = next_value(call);
@@ -136,8 +150,7 @@ static napi_value move_to_receiving(Call *call) {
   };
   const void *peer_gid = next_array(call, sizeof(union ibv_gid), 1);
   if (peer_gid) memcpy(&attributes.ah_attr.grh.dgid, peer_gid, sizeof(union ibv_gid));
-  int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_ACCESS_FLAGS;
-  return modify(call, pair, &attributes, path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  return start_job(call, enter_receiving, &(Transition){pair, attributes}, sizeof(Transition));
 }
 
 static napi_value move_to_sending(Call *call) {

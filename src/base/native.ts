@@ -40,7 +40,7 @@ export interface CoreAddon {
   watchFor(watcher: Handle<"watcher">, events: number): void;
 
   tryLock(fd: number): number;
-  /** The descriptor must stay open until this resolves, to 0 or -errno. */
+  /** The descriptor must stay open until this resolves, to an errno value or 0. */
   reserveBlocks(fd: number, byteLength: number): Promise<number>;
 
   createTable(

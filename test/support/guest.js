@@ -41,7 +41,9 @@ export function runInGuest(t, command, { env = {}, timeoutS = 900 } = {}) {
   const variables = Object.entries({ ROWLANE_TEST_SEED: process.env.ROWLANE_TEST_SEED, ...env })
     .filter(([, value]) => value !== undefined)
     .map(([name, value]) => `${name}=${value}`);
-  const vm = ["flock", "--no-fork", LOCK, join(ROOT, "scripts/softroce-vm"), "env", ...variables, ...command];
+  // The guest ends with this process, also when the runner's time limit kills it.
+  const prefix = ["setpriv", "--pdeathsig", "TERM", "flock", "--no-fork", LOCK];
+  const vm = [...prefix, join(ROOT, "scripts/softroce-vm"), "env", ...variables, ...command];
   const guest = startProcess(undefined, vm, { cwd: ROOT, env: { SOFTROCE_VM_TIMEOUT: String(timeoutS) } });
   // SIGKILL would leave QEMU running.
   t.after(() => guest.kill("SIGTERM"));

@@ -22,8 +22,8 @@ export async function prepareSpareJournal(
     const bytes = Math.floor(Math.min(wantedBytes, bavail * bsize * MAX_SHARE_OF_FREE_SPACE));
     const file = await open(directory.sparePath, "w");
     try {
-      const result = await core().reserveBlocks(file.fd, bytes);
-      if (result < 0) throw new Error(errnoName(result));
+      const errno = await core().reserveBlocks(file.fd, bytes);
+      if (errno !== 0) throw new Error(errnoName(errno));
     } finally {
       await file.close();
     }

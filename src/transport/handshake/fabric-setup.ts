@@ -69,19 +69,21 @@ async function openRdma({ steps, rdma, lanes, keep }: FabricContext): Promise<Fa
       addPairs().map((pair) => ({ number: pair.number, ece: endpoint.queryEce(pair) })),
     );
     const answers = await steps.swap("answers", pairsSchema, () => {});
-    return together(steps, "connected", () => {
+    return together(steps, "connected", async () => {
       for (const [index, answer] of answers.entries())
-        endpoint.connect(pairFor(index), answer.number, peer, answer.ece);
+        await endpoint.connect(pairFor(index), answer.number, peer, answer.ece);
       return keep(new RdmaFabric(endpoint));
     });
   }
   const offers = await steps.swap("offers", pairsSchema, () => void addPairs());
-  await steps.swap("answers", z.unknown(), () =>
-    offers.map((offer, index) => ({
-      number: pairFor(index).number,
-      ece: endpoint.accept(pairFor(index), offer.number, peer, offer.ece),
-    })),
-  );
+  await steps.swap("answers", z.unknown(), async () => {
+    const answers: z.output<typeof pairsSchema> = [];
+    for (const [index, offer] of offers.entries()) {
+      const pair = pairFor(index);
+      answers.push({ number: pair.number, ece: await endpoint.accept(pair, offer.number, peer, offer.ece) });
+    }
+    return answers;
+  });
   return together(steps, "connected", () => keep(new RdmaFabric(endpoint)));
 }
 

@@ -140,7 +140,7 @@ export async function greetServer(
   try {
     if (!endpoint || !pair || failure) throw failure;
     const peer = peerEndpointOf(reply, "server");
-    endpoint.connect(pair, reply.qpNum, peer, hello.ece && reply.ece);
+    await endpoint.connect(pair, reply.qpNum, peer, hello.ece && reply.ece);
     rdma = { endpoint, peer };
   } catch (error) {
     endpoint?.close();
@@ -150,12 +150,12 @@ export async function greetServer(
   return { version: commonVersion(reply), rdma, transcript: Buffer.concat([sent, bytes]) };
 }
 
-function answer(
+async function answer(
   hello: Hello,
   localIp: string,
   settings: TransportSettings,
   keep: Keep,
-): { rdma: RdmaOutcome; reply: Hello } {
+): Promise<{ rdma: RdmaOutcome; reply: Hello }> {
   let endpoint: Endpoint | undefined;
   try {
     if (!settings.transports.includes("rdma")) throw notEnabled();
@@ -165,7 +165,7 @@ function answer(
     const pair = endpoint.addPair();
     return {
       rdma: { endpoint, peer },
-      reply: offer(endpoint, pair, endpoint.accept(pair, hello.qpNum, peer, hello.ece)),
+      reply: offer(endpoint, pair, await endpoint.accept(pair, hello.qpNum, peer, hello.ece)),
     };
   } catch (error) {
     endpoint?.close();
@@ -190,7 +190,7 @@ export async function greetClient(
   };
   let sent = V2_REFUSAL;
   if (hello !== "v2") {
-    const answered = answer(hello, localIp, settings, keep);
+    const answered = await answer(hello, localIp, settings, keep);
     rdma = answered.rdma;
     sent = encodeHello(hello.extension ? answered.reply : { ...answered.reply, extension: undefined });
   }

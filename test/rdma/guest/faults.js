@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { afterEach, describe, test } from "node:test";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { listPorts } from "../../../dist/transport/fabrics/rdma/devices.js";
 import { dial } from "../../../dist/transport/index.js";
 import { until } from "../../support/process.js";
 import {
@@ -18,6 +20,7 @@ import {
   regionOf,
   sh,
   startLender,
+  startListener,
 } from "./support.js";
 
 /** With no deadline of its own, a call can only be ended by the fault being noticed. */
@@ -156,6 +159,25 @@ describe("a fault", () => {
       await assertCarries(t, client, server, 64 * KIB);
     });
   }
+
+  test("that hides the peer's GID leaves the event loop turning, and the set-up can be given up", async (t) => {
+    impair(t, "veth1", "loss 100%");
+    t.after(() => sh("ip neigh flush nud all"));
+    sh("ip neigh flush nud all");
+    const { listener } = await startListener(t);
+    const { held } = listPorts().find(({ device }) => device.name === "rxe0").device;
+    const controller = new AbortController();
+    const failure = failureOf(dial(listener.address, onDevice("rxe1", { signal: controller.signal })));
+    // The server holds a queue pair only while the kernel looks for the client.
+    for (let isOver = false; held.qp === 0; ) {
+      assert.ok(!isOver, "The event loop did not turn during the search");
+      isOver = await Promise.race([failure, nextTurn(false)]);
+    }
+    controller.abort();
+    await listener.close();
+    assert.equal((await failure).code, "ERR_ABORTED");
+    await until(() => held.qp === 0, "the server's queue pair to go");
+  });
 
   test("that kills the peer fails what is in flight", async (t) => {
     const lender = await startLender(t);

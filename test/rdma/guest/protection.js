@@ -11,20 +11,21 @@ import { assertSameBytes, KIB, regionOf } from "./support.js";
 const BYTES = 4 * KIB;
 
 /** The owner's fabric and the user's, joined by one queue pair. */
-function connectFabrics(t) {
+async function connectFabrics(t) {
   const ends = ["rxe0", "rxe1"].map((device) => {
     const { rdma } = resolveSettings({ rdma: { device, qpPerTransfer: 1 } });
     const endpoint = new Endpoint(rdma, "127.0.0.1", undefined, silentLogger);
     return { endpoint, pair: endpoint.addPair() };
   });
-  return ends.map(({ endpoint, pair }, index) => {
+  const connecting = ends.map(async ({ endpoint, pair }, index) => {
     const other = ends[1 - index];
     const { address, packetSequence } = other.endpoint;
-    endpoint.connect(pair, other.pair.number, { gid: address.gid, lid: 0, address, packetSequence });
+    await endpoint.connect(pair, other.pair.number, { gid: address.gid, lid: 0, address, packetSequence });
     const fabric = new RdmaFabric(endpoint);
     t.after(() => fabric.close());
     return fabric;
   });
+  return Promise.all(connecting);
 }
 
 /** Writes ones, and resolves with the failure, if there is one. */
@@ -47,9 +48,9 @@ describe("the device", () => {
   ];
   for (const { name, isAllowed, isForeign, offset = 0, writable = true } of cases) {
     test(name, async (t) => {
-      const [owner, user] = connectFabrics(t);
+      const [owner, user] = await connectFabrics(t);
       const { region, bytes } = regionOf(t, BYTES);
-      const { key } = (isForeign ? connectFabrics(t)[0] : owner).expose(region, writable);
+      const { key } = (isForeign ? (await connectFabrics(t))[0] : owner).expose(region, writable);
       const failure = await write(user, key, offset);
       assert.equal(failure?.code, isAllowed ? undefined : "ERR_REGION_REVOKED");
       assertSameBytes(bytes, Buffer.alloc(BYTES, isAllowed ? 1 : 0));

@@ -164,7 +164,12 @@ export class Endpoint {
   }
 
   /** Takes a queue pair from INIT to RTS. Returns whether the peer's ECE options were set on it. */
-  connect(pair: QueuePair, peerNumber: number, peer: PeerEndpoint, ece: Ece | undefined): boolean {
+  async connect(
+    pair: QueuePair,
+    peerNumber: number,
+    peer: PeerEndpoint,
+    ece: Ece | undefined,
+  ): Promise<boolean> {
     const { mtuBytes, readDepth, trafficClass = 0, serviceLevel = 0 } = this.agreeWith(peer);
     this.mtuBytes = mtuBytes;
     const { port, gid } = this.path;
@@ -195,7 +200,7 @@ export class Endpoint {
       peerGid: Buffer.from(peer.gid).toString("hex"),
       link: port.link,
     };
-    this.resources.call("ibv_modify_qp", asked, () =>
+    await this.resources.callBlocking("ibv_modify_qp", asked, () =>
       verbs().moveToReceiving(pair.handle, receiving, peer.gid),
     );
     const sending = { packetSequence: peer.address ? this.packetSequence : 0, readDepth, ...retrying };
@@ -206,8 +211,13 @@ export class Endpoint {
   }
 
   /** The server's half: connects, and answers with the reduced set only if it could set the offer. */
-  accept(pair: QueuePair, peerNumber: number, peer: PeerEndpoint, offer: Ece | undefined): Ece | undefined {
-    const reduced = this.connect(pair, peerNumber, peer, offer) ? this.queryEce(pair) : undefined;
+  async accept(
+    pair: QueuePair,
+    peerNumber: number,
+    peer: PeerEndpoint,
+    offer: Ece | undefined,
+  ): Promise<Ece | undefined> {
+    const reduced = (await this.connect(pair, peerNumber, peer, offer)) ? this.queryEce(pair) : undefined;
     if (reduced) this.ece.set(pair, reduced);
     else this.ece.delete(pair);
     return reduced;

@@ -36,17 +36,27 @@ function remedyFor(verb: string, errno: number): string | undefined {
   return undefined;
 }
 
+function closedError(): RowlaneError {
+  return new RowlaneError("ERR_CLOSED", "The connection is closed");
+}
+
 function list(figures: object): string {
   return Object.entries(figures)
     .map(([name, value]) => `${name}=${value}`)
     .join(" ");
 }
 
+/** Blocking calls take turns, so that however many peers cannot be reached, the thread pool is free for files. */
+let lastBlockingCall = Promise.resolve();
+
 /** One connection's verbs objects. It explains each failure, and destroys them in the order verbs needs. */
 export class Resources {
   readonly #device: Device;
   readonly #logger: Logger;
   readonly #owned = new Map<Handle, ObjectKind>();
+  #isInBlockingCall = false;
+  #rejectBlockingCall: ((error: RowlaneError) => void) | undefined;
+  #isClosed = false;
 
   constructor(device: Device, logger: Logger) {
     this.#device = device;
@@ -61,12 +71,31 @@ export class Resources {
   }
 
   call<Result>(verb: string, asked: Asked, call: () => Result): Result {
+    if (this.#isClosed) throw closedError();
     try {
       return call();
     } catch (error) {
       const errno = errnoOf(error);
       throw errno === undefined ? toRowlaneError(error) : this.explain(verb, asked, errno);
     }
+  }
+
+  /** For a verb that runs on the thread pool and resolves to an errno value. One at a time; `close` rejects it. */
+  callBlocking(verb: string, asked: Asked, start: () => Promise<number>): Promise<void> {
+    const takeTurn = async (): Promise<void> => {
+      this.#isInBlockingCall = true;
+      try {
+        const errno = await this.call(verb, asked, start);
+        if (errno !== 0) throw this.explain(verb, asked, errno);
+      } finally {
+        this.#isInBlockingCall = false;
+        if (this.#isClosed) this.close();
+      }
+    };
+    return new Promise((resolve, reject) => {
+      this.#rejectBlockingCall = reject;
+      lastBlockingCall = lastBlockingCall.then(takeTurn).then(resolve, reject);
+    });
   }
 
   /** Logs a failed verb, and returns the error to throw for it. */
@@ -91,7 +120,11 @@ export class Resources {
     this.#device.held[kind]--;
   }
 
+  /** During a blocking call, the objects go when it returns. */
   close(): void {
+    this.#isClosed = true;
+    this.#rejectBlockingCall?.(closedError());
+    if (this.#isInBlockingCall) return;
     for (const turn of ["qp", "cq", "channel", "mr", "pd"] as const) {
       for (const [handle, kind] of this.#owned) if (kind === turn) this.destroy(handle);
     }

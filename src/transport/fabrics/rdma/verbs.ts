@@ -77,7 +77,8 @@ export interface VerbsAddon {
   ): QueuePair;
   registerMemory(domain: Handle<"domain">, mapping: Handle<"mapping">, access: number): Registration;
   moveToInit(pair: Pair, attributes: Record<string, number>): void;
-  moveToReceiving(pair: Pair, attributes: Record<string, number>, peerGid: Uint8Array): void;
+  /** The pair must stay open until this resolves. */
+  moveToReceiving(pair: Pair, attributes: Record<string, number>, peerGid: Uint8Array): Promise<number>;
   moveToSending(pair: Pair, attributes: Record<string, number>): void;
   queryEce(pair: Pair, words: Uint32Array): number;
   setEce(pair: Pair, words: Uint32Array): number;

@@ -1,0 +1,11 @@
+// Calls that may block, made on libuv's thread pool.
+#pragma once
+
+#include "call.h"
+
+// Returns an errno value, or 0.
+typedef int Job(void *arguments);
+
+// Runs `job` on a copy of its arguments, and returns a promise of its result. Whatever they point to
+// must last until then.
+napi_value start_job(Call *call, Job *job, const void *arguments, size_t argument_bytes);
