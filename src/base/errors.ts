@@ -49,7 +49,7 @@ const REMEDIES = {
   ERR_WRITE_OUT_OF_ORDER: "It was not applied; send it again.",
   ERR_WRITE_UNKNOWN: "Read the rows to see whether it was applied.",
   ERR_SHARD_DATA_LOST:
-    "Connect anew and load a checkpoint. Serve with --data to keep writes across restarts.",
+    "Connect anew and load a checkpoint. Serve with --data and a journal to keep writes across restarts.",
   ERR_SCAN_EXPIRED: "Start the scan, export or checkpoint again.",
 
   ERR_RUN_UNKNOWN: "Start the run at its firstStep.",

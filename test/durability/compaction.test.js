@@ -4,12 +4,15 @@ import { join } from "node:path";
 import { describe, it } from "node:test";
 import { startCluster } from "../support/cluster.js";
 import { newDirectory } from "../support/files.js";
-import { until } from "../support/process.js";
+import { startNode, until } from "../support/process.js";
 import { assertSameBits, keyRange } from "../support/tables.js";
 
 const MIB = 2 ** 20;
 const [ROWS, DIM] = [1000, 128];
 const SPARE = "journal-next.part";
+const CLI = new URL("../../dist/cli/main.js", import.meta.url);
+
+const sizesIn = (data) => readdirSync(data).map((name) => [name, statSync(join(data, name)).size]);
 
 async function setUp(t, options) {
   const data = newDirectory();
@@ -23,6 +26,12 @@ async function setUp(t, options) {
     data,
     cluster,
     write,
+    writes: () => values[0],
+    /** The write that makes a compaction due does not yet start it. */
+    async stopWhenDue() {
+      while (this.stats().bytes < 64 * MIB) await write();
+      await cluster.stop(0);
+    },
     stats: () => cluster.shards[0].server.stats().journal,
     newestJournal: () => statSync(join(data, journals().sort().at(-1))),
     async writeUntilRotated() {
@@ -70,6 +79,30 @@ describe("a compaction", () => {
     await shard.untilCompacted();
     assert.equal(shard.stats().snapshots, 1);
     await shard.assertKeptOverRestart();
+  });
+
+  it("that is due at a start that fails leaves the directory as it was", async (t) => {
+    const shard = await setUp(t);
+    await shard.stopWhenDue();
+    const before = sizesIn(shard.data);
+    const prefix = ["prlimit", `--fsize=${shard.newestJournal().size}`];
+    const args = ["serve", "--listen", "127.0.0.1:0", "--data", shard.data];
+    const { code, stderr } = await startNode(t, CLI, args, { prefix }).exited;
+    assert.equal(code, 1);
+    assert.match(stderr, /ERR_DISK_FULL/);
+    assert.deepEqual(sizesIn(shard.data), before);
+    await shard.cluster.start(0);
+    await shard.assertKeptOverRestart();
+  });
+
+  it("reserves nothing while the journals of an unfinished one remain", async (t) => {
+    const shard = await setUp(t);
+    await shard.stopWhenDue();
+    // The boot and the table are versions 1 and 2.
+    writeFileSync(join(shard.data, `journal-${String(shard.writes() + 3).padStart(16, "0")}`), "");
+    await shard.cluster.start(0);
+    await shard.untilCompacted();
+    assert.equal(shard.newestJournal().blocks, 0);
   });
 
   it("that was cut short leaves no spare journal after a start", async (t) => {

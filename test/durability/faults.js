@@ -47,6 +47,7 @@ wrap(fs, "fdatasync", (real, fd, callback) => {
 wrap(fs, "renameSync", (real, ...args) => {
   dieIf("before the next journal is in place");
   real(...args);
+  if (armed.has("sync fails once the next journal is in place")) armed.add("sync fails");
 });
 
 wrap(fs.promises, "open", async (real, path, ...args) => {

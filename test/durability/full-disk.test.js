@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { cpSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -14,8 +14,8 @@ import { recordingLogger, withClient } from "./history.js";
 const DISK_BYTES = 1 << 20;
 const [ROWS, DIM] = [500, 16];
 
-function onSmallDisk(directory) {
-  const script = `mount -t tmpfs -o size=${DISK_BYTES} tmpfs "$0" && exec "$@"`;
+function onSmallDisk(directory, diskBytes = DISK_BYTES) {
+  const script = `mount -t tmpfs -o size=${diskBytes} tmpfs "$0" && exec "$@"`;
   return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, directory];
 }
 
@@ -23,9 +23,13 @@ const [command, ...args] = onSmallDisk(newDirectory());
 const skip =
   spawnSync(command, [...args, "true"]).status === 0 ? false : "cannot mount a tmpfs in a namespace";
 
-async function setUp(t, options) {
+async function setUp(t, { diskBytes, ...options }) {
   const data = newDirectory();
-  const cluster = await startCluster(t, { processes: { prefix: onSmallDisk(data) }, data, ...options });
+  const cluster = await startCluster(t, {
+    processes: { prefix: onSmallDisk(data, diskBytes) },
+    data,
+    ...options,
+  });
   const client = await cluster.connect();
   const table = await client.createTable("t", { dim: DIM });
   await table.put(keyRange(ROWS), countingRows(ROWS, DIM));
@@ -71,6 +75,19 @@ describe("a full disk", { skip }, () => {
       assert.deepEqual(await assertStored(), []);
     });
   }
+
+  it("with just enough room for a snapshot spends little of it on the next journal", async (t) => {
+    const { client, disk, assertStored } = await setUp(t, { diskBytes: 99 << 20 });
+    const table = await client.createTable("large", { dim: 128 });
+    const values = countingRows(1000, 128);
+    const names = () => readdirSync(disk);
+    const journals = () => names().filter((name) => /^journal-\d+$/.test(name));
+    for (let turn = 0; journals().join() === "journal-0000000000000001"; turn++)
+      await table.put(keyRange(1000, 1000 * (turn % 60)), values);
+    await until(() => !names().includes("journal-0000000000000001"), "the compaction");
+    assert.ok(statSync(join(disk, journals()[0])).blocks * 512 < 4 << 20);
+    await assertStored();
+  });
 
   it("puts off a snapshot, and keeps the one before", async (t) => {
     const { table, disk, fill, free, assertStored } = await setUp(t, {

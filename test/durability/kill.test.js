@@ -163,6 +163,17 @@ describe("a failed sync", () => {
     await shard.count();
     await shard.assertCounted(3);
   });
+
+  it("of the journal that a compaction has just left fails later writes too", async (t) => {
+    const shard = await setUp(t, { rows: 1000, dim: 128 });
+    await shard.arm("sync fails once the next journal is in place");
+    const countForEver = async () => {
+      for (;;) await shard.count();
+    };
+    await assertFails(countForEver(), "ERR_STORAGE", { message: /journal-0+1\b.*EIO/, outcome: "none" });
+    await shard.crash();
+    await shard.assertCounted();
+  });
 });
 
 describe("a shard that lost acknowledged writes is reported", () => {

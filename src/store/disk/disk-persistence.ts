@@ -100,10 +100,8 @@ class DiskPersistence implements Persistence {
   }
 
   async close(): Promise<void> {
-    clearInterval(this.#timer);
-    this.#stop.abort();
     try {
-      await this.#snapshotting;
+      await this.#stopSnapshots();
       if (this.isJournalled) await this.#journal.sync();
       else await this.#snapshot(true);
     } finally {
@@ -111,10 +109,17 @@ class DiskPersistence implements Persistence {
     }
   }
 
+  /** The state must stay whole until this resolves, since a snapshot may be reading it. */
   async abandon(): Promise<void> {
-    clearInterval(this.#timer);
+    await this.#stopSnapshots();
     await this.#journal.close();
     this.#directory.close();
+  }
+
+  async #stopSnapshots(): Promise<void> {
+    clearInterval(this.#timer);
+    this.#stop.abort();
+    await this.#snapshotting;
   }
 
   /** Group commit: one sync covers every write that arrived during the one before. */
@@ -157,9 +162,7 @@ class DiskPersistence implements Persistence {
 
   async #snapshot(isFinal: boolean): Promise<void> {
     const startMs = performance.now();
-    const roomBytes = this.#dueAtBytes + OVERRUN_BYTES;
-    const hasSpare =
-      this.isJournalled && (await prepareSpareJournal(this.#directory, roomBytes, this.#logger));
+    const hasSpare = this.isJournalled && (await this.#prepareSpare());
     // From here to the freeze in writeSnapshot, no write may come between.
     const { version } = this.#state;
     const coveredBytes = this.#journalBytes;
@@ -181,6 +184,14 @@ class DiskPersistence implements Persistence {
     this.#logger.info({ version, tookMs: Math.round(performance.now() - startMs) }, "wrote a snapshot");
   }
 
+  async #prepareSpare(): Promise<boolean> {
+    const room = { journalBytes: this.#dueAtBytes + OVERRUN_BYTES, snapshotBytes: this.#state.memoryBytes };
+    const hasSpare = await prepareSpareJournal(this.#directory, room, this.#logger);
+    if (this.#stop.signal.aborted) rmSync(this.#directory.sparePath, { force: true });
+    this.#stop.signal.throwIfAborted();
+    return hasSpare;
+  }
+
   /** Goes on in a new journal, unless the current one begins there already. */
   #rotate(firstVersion: number, takesSpare: boolean): void {
     const complete = this.#journal;
@@ -198,8 +209,8 @@ class DiskPersistence implements Persistence {
       throw storageError(error, "open", path);
     }
     this.#retiring = complete;
-    // Nor should one without fsync, for longer than this takes. If it fails, the snapshot makes up for it.
-    if (complete.unsyncedBytes > 0) complete.sync().catch(() => {});
+    // Without fsync one may, but only for as long as this takes.
+    if (this.isJournalled && !this.#syncs) this.#journal.follow(complete);
   }
 }
 
@@ -220,9 +231,9 @@ export async function openDiskStore(
     await store.durable();
     return store;
   } catch (error) {
-    state.close();
     if (persistence) await persistence.abandon();
     else directory.close();
+    state.close();
     const failure = storageError(error, "use", directory.path);
     if (failure.code !== "ERR_DISK_FULL") throw failure;
     throw new RowlaneError(failure.code, failure.problem, {

@@ -86,6 +86,11 @@ export class Journal {
     this.#syncedBytes = Math.max(this.#syncedBytes, coveredBytes);
   }
 
+  /** Syncs the journal before this one, without which this one is of no use, and breaks if that fails. */
+  follow(earlier: Journal): void {
+    earlier.sync().catch((error) => this.#break(error));
+  }
+
   syncNow(): void {
     try {
       fdatasyncSync(this.#fd);
