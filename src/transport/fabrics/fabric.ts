@@ -78,8 +78,8 @@ export function revokedError(): RowlaneError {
 export abstract class Fabric extends PollSource {
   abstract readonly name: FabricName;
   abstract readonly lanes: number;
-  /** A lane takes no further batch while it holds this much: enough to keep it busy, and little to queue behind. */
-  abstract readonly laneWindowBytes: number;
+  /** In flight on all lanes together: enough to keep the link busy, and little for a slot request to queue behind. */
+  abstract readonly windowBytes: number;
   /** Whether a read leaves the owner's CPU alone, which makes pulling a section worthwhile. */
   abstract readonly readsDirectly: boolean;
   /** Whether a mirror is the peer's memory itself. */

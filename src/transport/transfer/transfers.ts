@@ -43,6 +43,7 @@ export class Transfers {
   readonly #lanes: { batches: number; bytes: number }[];
   readonly #waiting = new Queue<Transfer>();
   readonly #unfinished = new Set<Transfer>();
+  #postedBytes = 0;
   #failure: RowlaneError | undefined;
 
   /** `onStuck` must close the fabric: it is the only way to take memory back from a stalled device. */
@@ -59,14 +60,13 @@ export class Transfers {
   /** Returns a function that cancels it. */
   start({ operation, local, remote, pieces, done }: TransferRequest): (reason: RowlaneError) => void {
     const totalBytes = pieces.reduce((sum, piece) => sum + piece.byteLength, 0);
-    const stripeBytes = Math.min(this.#shareOf(totalBytes), this.#fabric.maxBatchBytes(local));
     const transfer: Transfer = {
       operation,
       local,
       remote,
       pieces,
       done,
-      stripeBytes,
+      stripeBytes: this.#stripeBytesFor(local, totalBytes),
       nextPiece: 0,
       posted: new Set(),
       error: this.#failure,
@@ -90,11 +90,13 @@ export class Transfers {
     }
   }
 
-  /** One lane's part. Lanes that other transfers keep busy gain nothing from a part, and it costs a completion. */
-  #shareOf(totalBytes: number): number {
-    const busyBytes = this.#lanes.reduce((sum, lane) => sum + lane.bytes, 0);
-    const parts = Math.round((this.#lanes.length * totalBytes) / (busyBytes + totalBytes)) || 1;
-    return Math.max(MIN_STRIPE_BYTES, Math.ceil(totalBytes / parts));
+  /** Lanes that other transfers keep busy gain nothing from a stripe of this one, and each costs a completion. */
+  #stripeBytesFor(local: LocalMemory, totalBytes: number): number {
+    const fabric = this.#fabric;
+    const atOnceBytes = Math.min(totalBytes, fabric.windowBytes);
+    const lanes = Math.round((fabric.lanes * atOnceBytes) / (this.#postedBytes + atOnceBytes)) || 1;
+    const shareBytes = Math.max(MIN_STRIPE_BYTES, Math.ceil(atOnceBytes / lanes));
+    return Math.min(shareBytes, fabric.maxBatchBytes(local), totalBytes);
   }
 
   #dispatch(): void {
@@ -105,16 +107,17 @@ export class Transfers {
       } else if (!transfer.remote.isAttached) {
         transfer.error = revokedError();
       } else {
-        const lane = this.#laneWithRoom();
+        const lane = this.#laneWithRoom(transfer.stripeBytes);
         if (lane < 0) return;
         this.#post(lane, transfer);
       }
     }
   }
 
-  #laneWithRoom(): number {
+  #laneWithRoom(byteLength: number): number {
+    if (this.#postedBytes > 0 && this.#postedBytes + byteLength > this.#fabric.windowBytes) return -1;
     let best = -1;
-    let leastBytes = this.#fabric.laneWindowBytes;
+    let leastBytes = Number.POSITIVE_INFINITY;
     this.#lanes.forEach(({ batches, bytes }, lane) => {
       if (batches >= BATCHES_PER_LANE || bytes >= leastBytes) return;
       best = lane;
@@ -131,6 +134,7 @@ export class Transfers {
     const done = (error?: RowlaneError): void => {
       load.batches--;
       load.bytes -= byteLength;
+      this.#postedBytes -= byteLength;
       if (!error && !batch.isAbandoned) this.bytes[operation] += byteLength;
       transfer.error ??= error;
       transfer.posted.delete(batch);
@@ -140,6 +144,7 @@ export class Transfers {
     const batch: Batch = { operation, local, remote, pieces, byteLength, isAbandoned: false, done };
     load.batches++;
     load.bytes += byteLength;
+    this.#postedBytes += byteLength;
     transfer.posted.add(batch);
     this.#fabric.post(lane, batch);
   }

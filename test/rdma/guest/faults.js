@@ -49,6 +49,12 @@ describe("transfers", () => {
     assert.equal(client.stats().copiedBytes, 0);
   });
 
+  test("on many queue pairs send no more at once than the network holds", async (t) => {
+    const wide = { rdma: { qpPerTransfer: 16 } };
+    const { client, server } = await connectPair(t, { client: wide, server: wide });
+    await assertCarries(t, client, server, 12 * MIB);
+  });
+
   test("of more ranges than the send queues hold wait their turn, from a region or from the heap", async (t) => {
     const { client, server } = await connectPair(t, { client: { rdma: { sendQueueDepth: 64 } } });
     const count = 600;

@@ -25,8 +25,13 @@ const REMOTE_ACCESS_ERROR = 10;
 const COMPLETION_WORDS = 4;
 /** Far more than an honest peer can make us queue. */
 const MAX_WAITING_CHAINS = 4096;
-/** Each batch costs a completion, and a read that loses a packet is repeated from there to the batch's end. */
-const BATCH_PACKETS = 256;
+/**
+ * In flight on a connection. A read's replies come in one burst, and Soft-RoCE stops the queue pair if
+ * the kernel's backlog, of 1,000 packets, drops one.
+ */
+const WINDOW_PACKETS = 512;
+/** A revocation longer ago than this did not cause a failure. */
+const REVOKE_BLAME_MS = 10_000;
 const NO_BYTES: readonly Piece[] = [{ localOffset: 0, remoteOffset: 0, byteLength: 0 }];
 
 const inPlace = (offset: number, byteLength: number): Piece => ({
@@ -39,7 +44,7 @@ const inPlace = (offset: number, byteLength: number): Piece => ({
 export class RdmaFabric extends Fabric {
   readonly name = "rdma";
   readonly lanes: number;
-  readonly laneWindowBytes: number;
+  readonly windowBytes: number;
   readonly readsDirectly = true;
   readonly sharesMemory = false;
 
@@ -53,7 +58,7 @@ export class RdmaFabric extends Fabric {
   /** Batches whose own memory the device is using. */
   readonly #direct = new Set<Batch>();
   readonly #mirrors: OwnRegion[] = [];
-  #hasRevoked = false;
+  #revokedAtMs = Number.NEGATIVE_INFINITY;
 
   /** Takes over an endpoint whose queue pairs are all connected. */
   constructor(endpoint: Endpoint) {
@@ -61,10 +66,8 @@ export class RdmaFabric extends Fabric {
     this.#endpoint = endpoint;
     this.#local = new LocalRegistrations(endpoint);
     this.lanes = endpoint.pairs.length;
-    this.#directBatchBytes = Math.min(BATCH_PACKETS * endpoint.mtuBytes, endpoint.path.port.maxMessageBytes);
-    // A single lane needs a second batch behind the first. Several cover for each other.
-    const shareBytes = (2 * this.#directBatchBytes) / this.lanes;
-    this.laneWindowBytes = Math.max(2 * this.#local.blockBytes, shareBytes);
+    this.windowBytes = WINDOW_PACKETS * endpoint.mtuBytes;
+    this.#directBatchBytes = Math.min(this.windowBytes / 2, endpoint.path.port.maxMessageBytes);
     this.#sendQueues = endpoint.pairs.map((_, lane) => new SendQueue(endpoint, lane));
     this.#watcher = new Watcher(endpoint.channel.fd, () => {
       verbs().acknowledgeEvent(endpoint.channel.handle);
@@ -83,7 +86,7 @@ export class RdmaFabric extends Fabric {
     const access = ACCESS.remoteRead | (key.writable ? ACCESS.remoteWrite | ACCESS.localWrite : 0);
     const { handle, address, rkey } = this.#endpoint.register(region, access);
     const revoke = (): void => {
-      this.#hasRevoked = true;
+      this.#revokedAtMs = performance.now();
       this.#endpoint.resources.destroy(handle);
     };
     return { key: { ...key, address, rkey }, revoke };
@@ -218,13 +221,20 @@ export class RdmaFabric extends Fabric {
       (failed === "port" && id === path.port.number) ||
       (failed === "completionQueue" && id === channel.fd) ||
       (failed === "queuePair" && pairs.some((pair) => pair.number === id));
-    if (isOurs) this.fail(isAccessError && this.#hasRevoked ? revokedInUse() : this.#linkError(description));
+    if (!isOurs) return;
+    this.fail(isAccessError && this.#hasJustRevoked() ? revokedInUse() : this.#linkError(description));
   };
 
+  #hasJustRevoked(): boolean {
+    return performance.now() - this.#revokedAtMs < REVOKE_BLAME_MS;
+  }
+
   #completionError(status: number): RowlaneError {
-    // With no failed request before it, a flush means that this end's device refused the peer something.
-    const isRevoked = status === REMOTE_ACCESS_ERROR || (status === FLUSHED && this.#hasRevoked);
-    return isRevoked ? revokedInUse() : this.#linkError(verbs().describeStatus(status));
+    if (status === REMOTE_ACCESS_ERROR) return revokedInUse();
+    if (status !== FLUSHED) return this.#linkError(verbs().describeStatus(status));
+    // No request of this end's failed before the flush, so the cause lies in serving the peer.
+    if (this.#hasJustRevoked()) return revokedInUse();
+    return this.#linkError("the adapter stopped a queue pair while serving the peer");
   }
 
   #linkError(what: string): RowlaneError {

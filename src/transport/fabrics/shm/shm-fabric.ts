@@ -40,7 +40,7 @@ function openForPeer(region: OwnRegion, writable: boolean): number {
 export class ShmFabric extends Fabric {
   readonly name = "shm";
   readonly lanes = 1;
-  readonly laneWindowBytes = 2 * BATCH_BYTES;
+  readonly windowBytes = 2 * BATCH_BYTES;
   readonly readsDirectly = true;
   readonly sharesMemory = true;
   /** The peer passes this to `useBoard`. */

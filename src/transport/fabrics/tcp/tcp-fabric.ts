@@ -46,7 +46,7 @@ function header(
 export class TcpFabric extends Fabric {
   readonly name = "tcp";
   readonly lanes = 1;
-  readonly laneWindowBytes = 2 * BATCH_BYTES;
+  readonly windowBytes = 2 * BATCH_BYTES;
   readonly readsDirectly = false;
   readonly sharesMemory = false;
 
