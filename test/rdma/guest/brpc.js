@@ -29,10 +29,10 @@ function mockQueuePair(t, deviceName) {
   addon.moveToInit(pair.handle, common);
   const gid = gids.find(({ index }) => index === GID_INDEX).bytes;
 
-  function connectTo(hello) {
+  async function connectTo(hello) {
     const route = { isGlobal: 1, gidIndex: GID_INDEX, hopLimit: 16, serviceLevel: 0, trafficClass: 0 };
     const peer = { peerNumber: hello.qpNum, peerLid: hello.lid, mtuCode: MTU_1024, minRnrTimer: 0 };
-    addon.moveToReceiving(pair.handle, { ...common, ...route, ...peer }, hello.gid);
+    await addon.moveToReceiving(pair.handle, { ...common, ...route, ...peer }, hello.gid);
     addon.moveToSending(pair.handle, { ...common, ackTimeout: 14, retries: 7, rnrRetries: 0 });
   }
 
@@ -69,7 +69,7 @@ describe("plain brpc", () => {
     const { socket, reply } = await greet(t, address, mock.hello);
     const { blockSize, sqSize, rqSize, extension } = reply;
     assert.deepEqual([blockSize, sqSize, rqSize, extension], [8160, 128, 328, undefined]);
-    mock.connectTo(reply);
+    await mock.connectTo(reply);
     socket.write(USE_RDMA);
     assert.equal(await mock.sendImmediate(), "success");
     assert.deepEqual(peers, []);
@@ -90,7 +90,7 @@ describe("plain brpc", () => {
     t.after(() => server.close());
     await once(server, "listening");
     const answer = async ([socket]) => {
-      mock.connectTo(await readHello(socket));
+      await mock.connectTo(await readHello(socket));
       socket.write(mock.hello);
       return Buffer.concat(await socket.toArray());
     };
