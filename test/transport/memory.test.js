@@ -180,13 +180,42 @@ for (const transport of ["shm", "tcp"]) {
       assert.equal(buffer.bytes.fill(2).at(-1), 2);
     });
 
-    it("fails a transfer whose array is taken away, with a coded error", async (t) => {
+    const detach = ({ buffer }) => structuredClone(buffer, { transfer: [buffer] });
+    const TAKEN_AWAY = coded("ERR_INVALID_ARGUMENT", /detached/);
+
+    for (const operation of ["read", "write"]) {
+      it(`fails a ${operation} whose array is taken away, with a coded error`, async (t) => {
+        const { client, server } = await connect(t);
+        const region = regionFor(t, 16 * MIB);
+        const { remote } = await share(server, client, region, "readwrite");
+        const floats = new Float32Array(4 * MIB);
+        const transfer = client[operation](floats, remote);
+        detach(floats);
+        await assert.rejects(transfer, TAKEN_AWAY);
+        assertSameBytes(region.view(Uint8Array), Buffer.alloc(16 * MIB));
+      });
+    }
+
+    it("refuses an array that is already detached, and stays open", async (t) => {
       const { client, server } = await connect(t);
-      const { remote } = await share(server, client, regionFor(t, 16 * MIB), "readwrite");
-      const floats = new Float32Array(4 * MIB);
-      const reading = client.read(floats, remote);
-      structuredClone(floats.buffer, { transfer: [floats.buffer] });
-      await assert.rejects(reading, coded("ERR_INVALID_ARGUMENT", /detached/));
+      const { remote } = await share(server, client, regionFor(t, MIB), "readwrite");
+      for (const view of [new Uint8Array(8), new Float32Array(8), new DataView(new ArrayBuffer(8))]) {
+        detach(view);
+        await assert.rejects(client.send("any", { sections: [view] }), TAKEN_AWAY);
+        await assert.rejects(client.write(view, remote), TAKEN_AWAY);
+      }
+      await client.write(new Uint8Array(0), remote);
+    });
+
+    it("fails a call whose `into` array is taken away, with a coded error", async (t) => {
+      const { client, server } = await connect(t);
+      server.handle("fetch", () => ({ sections: [new Uint8Array(32 * MIB)] }));
+      const target = new Uint8Array(32 * MIB);
+      const into = () => {
+        queueMicrotask(() => detach(target));
+        return [target];
+      };
+      await assert.rejects(client.call("fetch", {}, { into }), TAKEN_AWAY);
     });
   });
 }

@@ -10,6 +10,21 @@ export interface LocalMemory {
   bytes(byteOffset: number, byteLength: number): Uint8Array;
 }
 
+export function arrayTakenAway(): RowlaneError {
+  return new RowlaneError("ERR_INVALID_ARGUMENT", "An array was detached or shrunk before its call settled", {
+    remedy: "Leave it alone until then.",
+  });
+}
+
+/** A detached array would otherwise pass for an empty one. */
+export function assertAttached({ buffer }: ArrayBufferView): void {
+  try {
+    if (buffer.byteLength === 0) new Uint8Array(buffer);
+  } catch {
+    throw arrayTakenAway();
+  }
+}
+
 export function localMemoryOf(local: Region | ArrayBufferView): LocalMemory {
   if (local instanceof OwnRegion) {
     local.assertUsable();
@@ -22,6 +37,7 @@ export function localMemoryOf(local: Region | ArrayBufferView): LocalMemory {
       "The local side of a transfer is a Region or a typed array",
     );
   }
+  assertAttached(local);
   const place = OwnRegion.locate(local);
   place?.region.assertUsable();
   const { buffer, byteOffset, byteLength } = local;
@@ -30,11 +46,8 @@ export function localMemoryOf(local: Region | ArrayBufferView): LocalMemory {
     region: place?.region,
     regionOffset: place?.byteOffset ?? 0,
     bytes(at, length) {
-      if (byteOffset + at + length <= buffer.byteLength)
-        return new Uint8Array(buffer, byteOffset + at, length);
-      throw new RowlaneError("ERR_INVALID_ARGUMENT", "An array was detached or shrunk during its transfer", {
-        remedy: "Leave it alone until the call has settled.",
-      });
+      if (byteOffset + at + length > buffer.byteLength) throw arrayTakenAway();
+      return new Uint8Array(buffer, byteOffset + at, length);
     },
   };
 }

@@ -1,6 +1,7 @@
 import { crc32 } from "@node-rs/crc32";
 import { bytesOf, formatBytes, KIB } from "../../base/bytes.js";
 import { quote, RowlaneError } from "../../base/errors.js";
+import { assertAttached } from "../memory/local-memory.js";
 import { type Block, OwnBuffer, type Pool } from "../memory/pool.js";
 import { OwnRegion } from "../memory/region.js";
 import { MAX_INLINE_BYTES, MAX_SECTIONS, type Section } from "./frames.js";
@@ -16,6 +17,7 @@ function bytesOfSection(section: unknown): Uint8Array {
   }
   const view = section instanceof OwnBuffer ? section.bytes : section;
   if (!ArrayBuffer.isView(view)) throw new RowlaneError("ERR_INVALID_ARGUMENT", SHAPE);
+  assertAttached(view);
   OwnRegion.locate(view)?.region.assertUsable();
   return bytesOf(view);
 }

@@ -2,6 +2,7 @@ import { constants } from "node:os";
 import { KIB, MIB } from "../../base/bytes.js";
 import { RowlaneError, toRowlaneError } from "../../base/errors.js";
 import { core, errnoName } from "../../base/native.js";
+import { arrayTakenAway } from "../memory/local-memory.js";
 import { READABLE, Watcher, WRITABLE } from "./watcher.js";
 
 const READ_AHEAD_BYTES = 16 * KIB;
@@ -67,7 +68,7 @@ export class Stream {
     if (this.#failure) return;
     const wasIdle = this.#backlog.length === 0;
     for (const chunk of chunks) {
-      this.#backlog.push(chunk);
+      if (chunk.length > 0) this.#backlog.push(chunk);
       this.#backlogBytes += chunk.length;
     }
     if (wasIdle) this.#flush();
@@ -89,7 +90,7 @@ export class Stream {
   /** Copies the bytes still to be sent, so that their owners may reuse them. */
   copyBacklog(): void {
     for (; this.#copiedChunks < this.#backlog.length; this.#copiedChunks++) {
-      this.#backlog[this.#copiedChunks] = new Uint8Array(this.#backlog[this.#copiedChunks] as Uint8Array);
+      this.#backlog[this.#copiedChunks] = Buffer.from(this.#backlog[this.#copiedChunks] as Uint8Array);
     }
   }
 
@@ -171,6 +172,11 @@ export class Stream {
   #flush(): void {
     const backlog = this.#backlog;
     if (backlog.length === 0) return;
+    // Sending on without those bytes would make the peer take the next frame for them.
+    if (backlog.some((chunk) => chunk.length === 0)) {
+      this.fail(arrayTakenAway());
+      return;
+    }
     let sent = core().send(this.#fd, backlog);
     if (sent < 0) {
       if (wouldBlock(sent)) return;
@@ -201,6 +207,8 @@ export class Stream {
         const then = this.#then;
         this.#then = undefined;
         then();
+      } else if (this.#target?.length === 0) {
+        throw arrayTakenAway();
       } else if (this.#aheadStart < this.#aheadEnd) {
         this.#takeFromAhead();
       } else {
