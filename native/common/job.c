@@ -6,6 +6,7 @@
 
 typedef struct {
   Job *job;
+  JobCleanUp *clean_up;
   int error;
   napi_async_work work;
   napi_deferred deferred;
@@ -20,6 +21,7 @@ static void run(napi_env env, void *data) {
 
 static void settle(napi_env env, napi_status status, void *data) {
   Started *started = data;
+  if (started->clean_up) started->clean_up(started->arguments);
   napi_value result = NULL;
   napi_create_int32(env, status == napi_ok ? started->error : ECANCELED, &result);
   napi_resolve_deferred(env, started->deferred, result);
@@ -27,11 +29,13 @@ static void settle(napi_env env, napi_status status, void *data) {
   free(started);
 }
 
-napi_value start_job(Call *call, Job *job, const void *arguments, size_t argument_bytes) {
+static napi_value queue_job(Call *call, Job *job, JobCleanUp *clean_up, void *arguments,
+                            size_t argument_bytes) {
   if (call->failed) return NULL;
   Started *started = malloc(sizeof *started + argument_bytes);
   if (!started) return fail_with_errno(call, ENOMEM);
   started->job = job;
+  started->clean_up = clean_up;
   memcpy(started->arguments, arguments, argument_bytes);
   napi_env env = call->env;
   napi_value name, promise;
@@ -43,5 +47,11 @@ napi_value start_job(Call *call, Job *job, const void *arguments, size_t argumen
     return NULL;
   }
   napi_queue_async_work(env, started->work);
+  return promise;
+}
+
+napi_value start_job(Call *call, Job *job, JobCleanUp *clean_up, void *arguments, size_t argument_bytes) {
+  napi_value promise = queue_job(call, job, clean_up, arguments, argument_bytes);
+  if (!promise && clean_up) clean_up(arguments);
   return promise;
 }

@@ -27,7 +27,7 @@ static int allocate_blocks(void *arguments) {
 static napi_value reserve_blocks(Call *call) {
   Reservation reservation = {.fd = next_fd(call)};
   reservation.bytes = (off_t)next_uint(call, MAX_RESERVED_BYTES);
-  return start_job(call, allocate_blocks, &reservation, sizeof reservation);
+  return start_job(call, allocate_blocks, NULL, &reservation, sizeof reservation);
 }
 
 const Export file_exports[] = {{"tryLock", try_lock}, {"reserveBlocks", reserve_blocks}, {NULL, NULL}};

@@ -9,7 +9,7 @@
 typedef struct Snapshot Snapshot;
 
 typedef struct {
-  size_t references; // Its handle, and each open snapshot.
+  size_t references; // Its handle, each open snapshot, and a prefault under way.
   size_t dim;
   Init init;
   OptimizerKind optimizer;

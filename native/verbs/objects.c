@@ -150,7 +150,7 @@ static napi_value move_to_receiving(Call *call) {
   };
   const void *peer_gid = next_array(call, sizeof(union ibv_gid), 1);
   if (peer_gid) memcpy(&attributes.ah_attr.grh.dgid, peer_gid, sizeof(union ibv_gid));
-  return start_job(call, enter_receiving, &(Transition){pair, attributes}, sizeof(Transition));
+  return start_job(call, enter_receiving, NULL, &(Transition){pair, attributes}, sizeof(Transition));
 }
 
 static napi_value move_to_sending(Call *call) {

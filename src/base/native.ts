@@ -54,6 +54,7 @@ export interface CoreAddon {
   tableRows(table: Table): number;
   tableBytesWith(table: Table, newRows: number): number;
   tableReserve(table: Table, newRows: number): void;
+  tablePrefault(table: Table, rows: number): Promise<unknown>;
   tableGet(...args: [...Keys, zeros: Flag, flagsFound: Flag, streams: Flag, ...out: At]): number;
   tablePool(
     ...args: [

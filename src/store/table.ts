@@ -79,6 +79,15 @@ export class Table {
     }
   }
 
+  /** Fetches the pages for its first `rows` rows in the background. A failure costs only time. */
+  async prefault(rows: number): Promise<void> {
+    try {
+      await core().tablePrefault(this.handle, rows);
+    } catch {
+      // `reserve` reports a lack of memory when the rows come.
+    }
+  }
+
   put(batch: Uint8Array, count: number, columns: number): void {
     core().tablePut(this.handle, count, batch, 0, columns, batch, count * KEY_BYTES);
   }

@@ -76,6 +76,18 @@ export class RecordReader {
     return { version: header.version, mutation, body };
   }
 
+  /** The size of the bodies from here to the next record without one, by their headers alone. */
+  bodyBytesAhead(): number {
+    let bodyBytes = 0;
+    for (let at = this.position; ; ) {
+      const header = decodeRecordHeader(this.#read(at, HEADER_BYTES));
+      if (!header?.bodyBytes) return bodyBytes;
+      at += HEADER_BYTES + header.jsonBytes + header.bodyBytes;
+      if (at > this.sizeBytes) return bodyBytes;
+      bodyBytes += header.bodyBytes;
+    }
+  }
+
   close(): void {
     closeSync(this.#fd);
   }

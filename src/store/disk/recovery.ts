@@ -1,7 +1,9 @@
 import { setImmediate } from "node:timers/promises";
 import { messageOf, RowlaneError } from "../../base/errors.js";
 import type { Logger } from "../../base/logger.js";
+import { rowBytesOf } from "../../protocol/table-spec.js";
 import type { State } from "../state.js";
+import type { Table } from "../table.js";
 import type { DataDirectory } from "./directory.js";
 import { damaged, storageError } from "./errors.js";
 import { RecordReader, type StoredRecord } from "./record-reader.js";
@@ -33,6 +35,7 @@ async function replay(
   path: string,
   state: State,
   firstVersion: number,
+  onCreate?: (table: Table, reader: RecordReader) => void,
 ): Promise<{ reader: RecordReader; lastOp: string | undefined }> {
   let reader: RecordReader | undefined;
   try {
@@ -41,6 +44,7 @@ async function replay(
     let yieldAtMs = performance.now() + YIELD_EVERY_MS;
     for (let record = reader.next(firstVersion); record; record = reader.next(record.version + 1)) {
       apply(state, record, reader);
+      if (record.mutation.op === "create") onCreate?.(state.table(record.mutation.table), reader);
       state.version = record.version;
       lastOp = record.mutation.op;
       if (performance.now() < yieldAtMs) continue;
@@ -55,19 +59,22 @@ async function replay(
   }
 }
 
+/** In a snapshot a table's rows follow it, so another thread can fetch their pages while this one loads. */
+async function loadSnapshot(path: string, state: State, version: number): Promise<void> {
+  const prefaults: Promise<void>[] = [];
+  const { reader, lastOp } = await replay(path, state, version, (table, reader) => {
+    prefaults.push(table.prefault(Math.floor(reader.bodyBytesAhead() / rowBytesOf(table.columns))));
+  }).finally(() => Promise.all(prefaults));
+  if (lastOp !== "restore" || reader.position < reader.sizeBytes)
+    throw damaged(path, `it breaks off at byte ${reader.position}`);
+  state.version = version;
+}
+
 /** Rebuilds `state` from the latest snapshot and the journals after it. Changes nothing on disk. */
 export async function recover(directory: DataDirectory, state: State, logger: Logger): Promise<Recovered> {
   const snapshotVersion = directory.versionsOf("snapshot").at(-1) ?? 0;
-  if (snapshotVersion > 0) {
-    const { reader, lastOp } = await replay(
-      directory.pathOf("snapshot", snapshotVersion),
-      state,
-      snapshotVersion,
-    );
-    if (lastOp !== "restore" || reader.position < reader.sizeBytes)
-      throw damaged(reader.path, `it breaks off at byte ${reader.position}`);
-    state.version = snapshotVersion;
-  }
+  if (snapshotVersion > 0)
+    await loadSnapshot(directory.pathOf("snapshot", snapshotVersion), state, snapshotVersion);
   const missing = (): RowlaneError =>
     damaged(directory.pathOf("journal", state.version + 1), "it is missing, or the snapshot before it is");
   const journals = directory.versionsOf("journal");
