@@ -1,5 +1,6 @@
 // Checks a whole call before any of it is sent.
 import { types } from "node:util";
+import { assertAttached } from "../base/detached.js";
 import { quote, RowlaneError } from "../base/errors.js";
 import { findNonFinite } from "../base/finite.js";
 import { writeU64 } from "../base/layout.js";
@@ -49,6 +50,7 @@ function toBigInt(key: unknown, index: number, keyType: KeyType): bigint {
 }
 
 export function toKeys(list: KeyList, keyType: KeyType): Keys {
+  if (ArrayBuffer.isView(list) && list.length === 0) assertAttached(list);
   if (list instanceof BigUint64Array || types.isBigUint64Array(list)) return list;
   if (keyType === "u64" && types.isBigInt64Array(list)) return list;
   if (!Array.isArray(list)) {

@@ -4,7 +4,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { allocate } from "../../dist/transport/index.js";
-import { until } from "../support/process.js";
+import { PATIENCE_MS, until } from "../support/process.js";
 import { seededRandom } from "../support/random.js";
 import {
   assertSameBytes,
@@ -71,6 +71,11 @@ describe("a region", () => {
     await until(() => collectGarbage().then(isGone), "the region to be collected");
   });
 });
+
+const detach = ({ buffer }) => structuredClone(buffer, { transfer: [buffer] });
+const TAKEN_AWAY = coded("ERR_INVALID_ARGUMENT", /detached/);
+const resizable = (byteLength) => new Uint8Array(new ArrayBuffer(byteLength, { maxByteLength: byteLength }));
+const halve = ({ buffer }) => buffer.resize(buffer.byteLength / 2);
 
 for (const transport of ["shm", "tcp"]) {
   describe(`memory on ${transport}`, () => {
@@ -180,9 +185,6 @@ for (const transport of ["shm", "tcp"]) {
       assert.equal(buffer.bytes.fill(2).at(-1), 2);
     });
 
-    const detach = ({ buffer }) => structuredClone(buffer, { transfer: [buffer] });
-    const TAKEN_AWAY = coded("ERR_INVALID_ARGUMENT", /detached/);
-
     for (const operation of ["read", "write"]) {
       it(`fails a ${operation} whose array is taken away, with a coded error`, async (t) => {
         const { client, server } = await connect(t);
@@ -207,6 +209,22 @@ for (const transport of ["shm", "tcp"]) {
       await client.write(new Uint8Array(0), remote);
     });
 
+    for (const takeAway of [detach, halve]) {
+      it(`fails only the waiting message whose section is taken away (${takeAway.name})`, async (t) => {
+        const { client, server } = await connect(t);
+        const held = gate();
+        server.handle("hold", () => held.opened);
+        server.handle("measure", ({ sections }) => ({ meta: sections[0].length }));
+        const ahead = client.call("hold", { sections: [new Uint8Array(64 * MIB)] });
+        const section = resizable(MIB);
+        const refused = assert.rejects(client.call("measure", { sections: [section] }), TAKEN_AWAY);
+        takeAway(section);
+        held.open();
+        await Promise.all([ahead, refused]);
+        assert.equal((await client.call("measure", { sections: [new Uint8Array(MIB)] })).meta, MIB);
+      });
+    }
+
     it("fails a call whose `into` array is taken away, with a coded error", async (t) => {
       const { client, server } = await connect(t);
       server.handle("fetch", () => ({ sections: [new Uint8Array(32 * MIB)] }));
@@ -219,3 +237,37 @@ for (const transport of ["shm", "tcp"]) {
     });
   });
 }
+
+describe("an array that is taken away while TCP has yet to send it", () => {
+  const connect = (t) => connectPair(t, { client: { transport: "tcp" } });
+
+  it("fails its message, though the array only shrank", async (t) => {
+    const { client, server } = await connect(t);
+    server.handle("take", () => {});
+    const section = resizable(MIB);
+    const call = client.call("take", { sections: [new Uint8Array(32 * MIB), section] });
+    halve(section);
+    await assert.rejects(call, TAKEN_AWAY);
+  });
+
+  it("fails its write, and no write that has failed is sent afterwards", async (t) => {
+    const { client, server } = await connect(t);
+    const region = regionFor(t, 4 * MIB);
+    const { remote } = await share(server, client, region, "readwrite");
+    await client.write(new Uint8Array(1), remote);
+    const abort = new AbortController();
+    const [taken, bystander] = [new Uint8Array(MIB), new Uint8Array(16)];
+    // The second write is too large to join the first, and holds up the third until it is cancelled.
+    const ahead = Promise.allSettled([
+      client.write(new Uint8Array(3 * MIB), remote),
+      client.write(new Uint8Array(2 * MIB), remote, { signal: abort.signal }),
+    ]);
+    const refused = assert.rejects(client.write(taken, remote, { timeoutMs: PATIENCE_MS }), TAKEN_AWAY);
+    detach(taken);
+    abort.abort();
+    await Promise.allSettled([client.write(bystander, remote, { remoteOffsets: [3 * MIB] })]);
+    bystander.fill(99);
+    await Promise.all([ahead, refused]);
+    assertSameBytes(region.view(Uint8Array), Buffer.alloc(4 * MIB));
+  });
+});

@@ -97,6 +97,7 @@ export abstract class Fabric extends PollSource {
   abstract attach(key: MemoryKey): Promise<RemoteMemory>;
   abstract mirror(remote: RemoteMemory): Mirror;
   abstract maxBatchBytes(local: LocalMemory): number;
+  /** Never throws: what goes wrong fails the fabric. */
   abstract post(lane: number, batch: Batch): void;
   /** Lets go of an abandoned batch's local memory. False if a device may touch it until `done`. */
   abstract abandon(batch: Batch): boolean;

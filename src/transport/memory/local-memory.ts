@@ -1,3 +1,4 @@
+import { arrayTakenAway, assertAttached } from "../../base/detached.js";
 import { RowlaneError } from "../../base/errors.js";
 import { OwnRegion, type Region } from "./region.js";
 
@@ -8,21 +9,6 @@ export interface LocalMemory {
   readonly region: OwnRegion | undefined;
   readonly regionOffset: number;
   bytes(byteOffset: number, byteLength: number): Uint8Array;
-}
-
-export function arrayTakenAway(): RowlaneError {
-  return new RowlaneError("ERR_INVALID_ARGUMENT", "An array was detached or shrunk before its call settled", {
-    remedy: "Leave it alone until then.",
-  });
-}
-
-/** A detached array would otherwise pass for an empty one. */
-export function assertAttached({ buffer }: ArrayBufferView): void {
-  try {
-    if (buffer.byteLength === 0) new Uint8Array(buffer);
-  } catch {
-    throw arrayTakenAway();
-  }
 }
 
 export function localMemoryOf(local: Region | ArrayBufferView): LocalMemory {

@@ -1,3 +1,4 @@
+import { arrayTakenAway } from "../../base/detached.js";
 import { RowlaneError, toRowlaneError } from "../../base/errors.js";
 import { Queue } from "../../base/queue.js";
 import { DOORBELL } from "../fabrics/fabric.js";
@@ -7,6 +8,10 @@ import type { BytesByRoute, MessageLink } from "./link.js";
 import { routeSections } from "./routing.js";
 
 type Envelope = Omit<MessageFrame, "kind" | "id" | "sections">;
+
+function totalBytes(sections: readonly Uint8Array[]): number {
+  return sections.reduce((sum, section) => sum + section.length, 0);
+}
 
 /** A message on its way out. */
 export class Parcel {
@@ -25,7 +30,7 @@ export class Parcel {
     this.envelope = envelope;
     this.sections = sections;
     this.onLanded = onLanded;
-    this.costBytes = sections.reduce((sum, section) => sum + section.length, 0);
+    this.costBytes = totalBytes(sections);
   }
 }
 
@@ -100,6 +105,7 @@ export class Outbox {
       this.#queued.shift();
       if (parcel.state === "cancelled")
         this.#finish(parcel, new RowlaneError("ERR_ABORTED", "It was never sent"));
+      else if (totalBytes(parcel.sections) !== parcel.costBytes) this.#finish(parcel, arrayTakenAway());
       else this.#transmit(parcel);
     }
   }

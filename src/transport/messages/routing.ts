@@ -1,7 +1,7 @@
 import { crc32 } from "@node-rs/crc32";
-import { bytesOf, formatBytes, KIB } from "../../base/bytes.js";
+import { formatBytes, KIB } from "../../base/bytes.js";
+import { assertAttached } from "../../base/detached.js";
 import { quote, RowlaneError } from "../../base/errors.js";
-import { assertAttached } from "../memory/local-memory.js";
 import { type Block, OwnBuffer, type Pool } from "../memory/pool.js";
 import { OwnRegion } from "../memory/region.js";
 import { MAX_INLINE_BYTES, MAX_SECTIONS, type Section } from "./frames.js";
@@ -19,7 +19,8 @@ function bytesOfSection(section: unknown): Uint8Array {
   if (!ArrayBuffer.isView(view)) throw new RowlaneError("ERR_INVALID_ARGUMENT", SHAPE);
   assertAttached(view);
   OwnRegion.locate(view)?.region.assertUsable();
-  return bytesOf(view);
+  // Of fixed length: should its buffer shrink, it turns empty, which is noticed.
+  return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
 }
 
 /** Checks a message from the user, and returns its sections as bytes. */

@@ -1,8 +1,8 @@
 import { constants } from "node:os";
 import { KIB, MIB } from "../../base/bytes.js";
+import { arrayTakenAway } from "../../base/detached.js";
 import { RowlaneError, toRowlaneError } from "../../base/errors.js";
 import { core, errnoName } from "../../base/native.js";
-import { arrayTakenAway } from "../memory/local-memory.js";
 import { READABLE, Watcher, WRITABLE } from "./watcher.js";
 
 const READ_AHEAD_BYTES = 16 * KIB;

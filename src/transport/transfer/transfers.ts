@@ -164,6 +164,7 @@ export class Transfers {
       transfer.grace ??= setTimeout(() => this.#onStuck(stuck), DRAIN_GRACE_MS);
     }
     this.#finishIfIdle(transfer);
+    this.#dispatch();
   }
 
   #finishIfIdle(transfer: Transfer): void {

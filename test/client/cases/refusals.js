@@ -34,6 +34,16 @@ export const refusalCases = {
     ]);
   },
 
+  async "detached keys do not pass for an empty list"({ client }) {
+    const [keys, rows] = [BigUint64Array.of(1n), floats(1, 2)];
+    structuredClone([keys, rows], { transfer: [keys.buffer, rows.buffer] });
+    await assertRefused(client, { outcome: "none" }, (table) => [
+      ["ERR_INVALID_ARGUMENT", /detached/, table.put(keys, rows)],
+      ["ERR_INVALID_ARGUMENT", /detached/, table.update(keys, rows)],
+      ["ERR_INVALID_ARGUMENT", /detached/, table.delete(keys)],
+    ]);
+  },
+
   async "a gradient that is not finite refuses the whole call"({ client, scaled }) {
     const count = scaled(100_000);
     const lastIsBad = new Float32Array(2 * count).fill(1).fill(Number.NaN, -1);

@@ -42,6 +42,16 @@ function header(
   return bytes;
 }
 
+function framesOf({ operation, local, remote, pieces }: Batch): Uint8Array[] {
+  const chunks: Uint8Array[] = [];
+  for (const { localOffset, remoteOffset, byteLength } of pieces) {
+    chunks.push(header(KIND[operation], remote.key.id, remoteOffset, byteLength, 0));
+    if (operation === "write") chunks.push(local.bytes(localOffset, byteLength));
+  }
+  chunks.push(header(KIND.sync, 0, 0, 0, 0));
+  return chunks;
+}
+
 /** The target's event loop does what a network card would: it checks each range and moves the bytes. */
 export class TcpFabric extends Fabric {
   readonly name = "tcp";
@@ -112,16 +122,15 @@ export class TcpFabric extends Fabric {
   }
 
   post(_lane: number, batch: Batch): void {
-    const { operation, local, remote } = batch;
-    const chunks: Uint8Array[] = [];
-    for (const { localOffset, remoteOffset, byteLength } of batch.pieces) {
-      chunks.push(header(KIND[operation], remote.key.id, remoteOffset, byteLength, 0));
-      if (operation === "write") chunks.push(local.bytes(localOffset, byteLength));
+    if (this.hasFailed) return;
+    try {
+      const frames = framesOf(batch);
+      this.#posted.push(batch);
+      this.#stream.write(frames);
+      this.wake();
+    } catch (error) {
+      this.fail(error);
     }
-    chunks.push(header(KIND.sync, 0, 0, 0, 0));
-    this.#posted.push(batch);
-    this.#stream.write(chunks);
-    this.wake();
   }
 
   abandon(batch: Batch): boolean {
