@@ -1,5 +1,5 @@
 // A process that plays one part in a benchmark, as its parent asks.
-import { readdirSync, readFileSync } from "node:fs";
+import { closeSync, openSync, readdirSync, readFileSync, readSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import {
@@ -18,9 +18,24 @@ import { churn } from "./suites/soak-client.js";
 import type { Workload } from "./workload.js";
 
 const LOOP_RESOLUTION_MS = 1;
+const READ_FILE_MAX_BYTES = 2 ** 31 - 1;
 const loopDelay = monitorEventLoopDelay({ resolution: LOOP_RESOLUTION_MS });
 let server: Server | undefined;
 let reader: Contestant | undefined;
+
+/** A journal can pass the size that readFileSync refuses; that one is read as it would be, into new memory. */
+function readWhole(path: string): void {
+  const { size } = statSync(path);
+  if (size <= READ_FILE_MAX_BYTES) {
+    readFileSync(path);
+    return;
+  }
+  const fd = openSync(path, "r");
+  for (let offset = 0; offset < size; ) {
+    offset += readSync(fd, Buffer.allocUnsafe(Math.min(size - offset, READ_FILE_MAX_BYTES)));
+  }
+  closeSync(fd);
+}
 
 const methods = {
   async serve(options: ServeOptions): Promise<{ address: string; tookMs: number }> {
@@ -60,7 +75,7 @@ const methods = {
   /** Returns the milliseconds it took. */
   async readFiles(directory: string): Promise<number> {
     const startMs = performance.now();
-    for (const name of readdirSync(directory)) readFileSync(join(directory, name));
+    for (const name of readdirSync(directory)) readWhole(join(directory, name));
     return performance.now() - startMs;
   },
 
