@@ -56,7 +56,7 @@ describe("a compaction", () => {
       await shard.write();
       const { size, blocks } = shard.newestJournal();
       assert.equal(size, shard.stats().bytes);
-      assert.ok(size < 16 * MIB && blocks * 512 >= 64 * MIB, `${size} bytes in ${blocks} blocks`);
+      assert.ok(size < 16 * MIB && blocks * 512 >= 128 * MIB, `${size} bytes in ${blocks} blocks`);
       assert.ok(!existsSync(join(shard.data, SPARE)));
       await shard.assertKeptOverRestart();
     });

@@ -17,8 +17,8 @@ const MIN_COMPACTION_BYTES = 64 * MIB;
 const COMPACTION_RATIO = 2;
 /** Left to the kernel, gigabytes of journal are written back at once, and appends wait behind them. */
 const WRITE_BACK_BYTES = 16 * MIB;
-/** What a journal may grow by between being due and being replaced. */
-const OVERRUN_BYTES = 32 * MIB;
+/** Room for a journal, against the length of the last: it grows past its due size while a slow snapshot runs. */
+const JOURNAL_HEADROOM = 2;
 const COMPACTION_RETRY_MS = 10_000;
 
 export interface DiskOptions {
@@ -185,7 +185,10 @@ class DiskPersistence implements Persistence {
   }
 
   async #prepareSpare(): Promise<boolean> {
-    const room = { journalBytes: this.#dueAtBytes + OVERRUN_BYTES, snapshotBytes: this.#state.memoryBytes };
+    const room = {
+      journalBytes: JOURNAL_HEADROOM * this.#journalBytes,
+      snapshotBytes: this.#state.memoryBytes,
+    };
     const hasSpare = await prepareSpareJournal(this.#directory, room, this.#logger);
     if (this.#stop.signal.aborted) rmSync(this.#directory.sparePath, { force: true });
     this.#stop.signal.throwIfAborted();
