@@ -12,6 +12,10 @@ export function unfilledBytes(byteLength: number): Uint8Array {
   return new Uint8Array(Buffer.allocUnsafeSlow(byteLength).buffer, 0, byteLength);
 }
 
+export function totalBytes(chunks: readonly Uint8Array[]): number {
+  return chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+}
+
 export function alignUp(value: number, multiple: number): number {
   return Math.ceil(value / multiple) * multiple;
 }

@@ -137,12 +137,9 @@ class DiskPersistence implements Persistence {
     this.#isSyncing = false;
   }
 
-  get #dueAtBytes(): number {
-    return Math.max(MIN_COMPACTION_BYTES, COMPACTION_RATIO * this.#state.memoryBytes);
-  }
-
   #considerCompacting(): void {
-    if (this.#journalBytes >= this.#dueAtBytes && performance.now() >= this.#retryAtMs) this.#startSnapshot();
+    const dueAtBytes = COMPACTION_RATIO * this.#state.memoryBytes;
+    if (this.#journalBytes >= dueAtBytes && performance.now() >= this.#retryAtMs) this.#startSnapshot();
     this.#considerAtBytes = this.#journalBytes + MIN_COMPACTION_BYTES / 16;
   }
 

@@ -1,7 +1,7 @@
 import { fsync } from "node:fs";
 import { open, rename, rm } from "node:fs/promises";
 import { promisify } from "node:util";
-import { MIB } from "../../base/bytes.js";
+import { MIB, totalBytes } from "../../base/bytes.js";
 import type { Mutation } from "../mutation.js";
 import type { State } from "../state.js";
 import { NO_BODY } from "../store.js";
@@ -67,7 +67,7 @@ export async function writeSnapshot(
       let syncing = Promise.resolve();
       for (const chunks of frozen.records) {
         signal?.throwIfAborted();
-        const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+        const length = totalBytes(chunks);
         const { bytesWritten } = await file.writev(chunks);
         // A short write does not say why; writing the rest does.
         if (bytesWritten < length) await file.writeFile(Buffer.concat(chunks).subarray(bytesWritten));

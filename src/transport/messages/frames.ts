@@ -1,6 +1,6 @@
 import { crc32 } from "@node-rs/crc32";
 import { z } from "zod";
-import { dataViewOf, KIB, MIB } from "../../base/bytes.js";
+import { dataViewOf, KIB, MIB, totalBytes } from "../../base/bytes.js";
 import { RowlaneError, toRowlaneError } from "../../base/errors.js";
 import { layout } from "../../base/layout.js";
 import { validateJson } from "../../base/validate.js";
@@ -91,7 +91,7 @@ export function encodeFrame(frame: Frame, inline: readonly Uint8Array[] = []): U
       },
     );
   }
-  const inlineBytes = inline.reduce((sum, section) => sum + section.length, 0);
+  const inlineBytes = totalBytes(inline);
   const bytes = Buffer.allocUnsafe(header.sizeBytes + jsonBytes + inlineBytes);
   let at = header.sizeBytes + bytes.write(json, header.sizeBytes);
   bytes.writeUInt32LE(jsonBytes, AT.jsonBytes);

@@ -1,3 +1,4 @@
+import { totalBytes } from "../../base/bytes.js";
 import { arrayTakenAway } from "../../base/detached.js";
 import { RowlaneError, toRowlaneError } from "../../base/errors.js";
 import { Queue } from "../../base/queue.js";
@@ -8,10 +9,6 @@ import type { BytesByRoute, MessageLink } from "./link.js";
 import { routeSections } from "./routing.js";
 
 type Envelope = Omit<MessageFrame, "kind" | "id" | "sections">;
-
-function totalBytes(sections: readonly Uint8Array[]): number {
-  return sections.reduce((sum, section) => sum + section.length, 0);
-}
 
 /** A message on its way out. */
 export class Parcel {

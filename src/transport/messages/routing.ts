@@ -1,5 +1,5 @@
 import { crc32 } from "@node-rs/crc32";
-import { formatBytes, KIB } from "../../base/bytes.js";
+import { formatBytes, KIB, totalBytes } from "../../base/bytes.js";
 import { assertAttached } from "../../base/detached.js";
 import { quote, RowlaneError } from "../../base/errors.js";
 import { type Block, OwnBuffer, type Pool } from "../memory/pool.js";
@@ -34,12 +34,12 @@ export function sectionsOf(message: PeerMessage, maxMessageBytes: number): Uint8
     throw new RowlaneError("ERR_INVALID_ARGUMENT", `${SHAPE}; it has no ${quote(stray)}`);
   if (!Array.isArray(given)) throw new RowlaneError("ERR_INVALID_ARGUMENT", SHAPE);
   const sections = Array.from(given, bytesOfSection);
-  const totalBytes = sections.reduce((sum, section) => sum + section.byteLength, 0);
-  if (totalBytes > maxMessageBytes || sections.length > MAX_SECTIONS) {
+  const messageBytes = totalBytes(sections);
+  if (messageBytes > maxMessageBytes || sections.length > MAX_SECTIONS) {
     const limits = `${formatBytes(maxMessageBytes)} in ${MAX_SECTIONS} sections`;
     throw new RowlaneError(
       "ERR_MESSAGE_TOO_LARGE",
-      `A message of ${totalBytes} bytes in ${sections.length} sections is past the limit of ${limits}`,
+      `A message of ${messageBytes} bytes in ${sections.length} sections is past the limit of ${limits}`,
     );
   }
   return sections;
