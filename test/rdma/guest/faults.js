@@ -91,6 +91,31 @@ describe("transfers", () => {
     assert.match(sh("tc -s qdisc show dev veth1"), /dropped [1-9]/);
   });
 
+  test("survive more lost packets in one request than an adapter has retries", async (t) => {
+    const { client, server } = await connectPair(t, { client: { rdma: { qpPerTransfer: 1 } } });
+    const { remote, bytes } = await lend(t, server, MIB);
+    const local = regionOf(t, MIB);
+    fillRandomly(local.bytes);
+    impair(t, "veth1", "loss 5%");
+    for (let round = 0; round < 8; round++) await client.write(local.region, remote);
+    assertSameBytes(bytes, local.bytes);
+  });
+
+  test("survive an event loop that is blocked for longer than a dead link is given", async (t) => {
+    const { client, server } = await connectPair(t);
+    const { remote, bytes } = await lend(t, server, KIB);
+    const local = regionOf(t, KIB);
+    // Leaves nothing to set up, so that the next write is posted at once.
+    await client.write(local.region, remote);
+    fillRandomly(local.bytes);
+    impair(t, "veth1", "delay 100ms");
+    const written = client.write(local.region, remote);
+    await nextTurn();
+    sh("sleep 3");
+    await written;
+    assertSameBytes(bytes, local.bytes);
+  });
+
   test("that are cancelled leave the caller's memory alone from then on, and the connection open", async (t) => {
     const { client, server } = await connectPair(t);
     const { remote, bytes } = await lend(t, server, 4 * MIB);
@@ -134,7 +159,7 @@ describe("a fault", () => {
     impair(t, "veth1", "loss 100%");
     const error = await failureOf(client.read(new Uint8Array(MIB), remote, FOR_EVER));
     assert.equal(error.code, "ERR_RDMA_LINK");
-    assert.match(error.message, /rxe1 port 1 \(GID 192\.0\.2\.2\).*retry counter exceeded/);
+    assert.match(error.message, /rxe1 port 1 \(GID 192\.0\.2\.2\).*packets went unanswered for \d/);
     await closing(server);
   });
 
@@ -150,7 +175,7 @@ describe("a fault", () => {
         "replace 192.0.2.2 lladdr 02:00:00:00:00:02 dev veth0",
         "replace 192.0.2.1 lladdr 02:00:00:00:00:01 dev veth1",
       ],
-      why: /retry counter exceeded|Nothing arrived/,
+      why: /packets went unanswered|Nothing arrived/,
     },
   ];
   for (const { name, neighbours, why } of unreachable) {

@@ -43,9 +43,11 @@ const BRPC_AGREEMENT: Agreement = {
   serviceLevel: undefined,
 };
 const BRPC_TIMING = { minRnrTimer: 0, hopLimit: 16, ackTimeout: 14, retries: 7, rnrRetries: 0 };
-// Seven retries would mean "for ever" on Soft-RoCE. A busy receiver, though, is waited for without end.
+// Seven retries mean "for ever" on Soft-RoCE, so SendQueue looks out for a dead link. Fewer would not do:
+// Soft-RoCE spends one on each lost packet of a write, however well the write is getting on.
 // The ACK timeout, 268 ms, outlasts a full window on a slow link, where resending would only add to the queue.
-const OWN_TIMING = { minRnrTimer: 12, hopLimit: 64, ackTimeout: 16, retries: 6, rnrRetries: 7 };
+const OWN_TIMING = { minRnrTimer: 12, hopLimit: 64, ackTimeout: 16, retries: 7, rnrRetries: 7 };
+export const ACK_TIMEOUT_MS = 0.004096 * 2 ** OWN_TIMING.ackTimeout;
 
 /** This end of an RDMA connection: a protection domain of its own, a completion queue and queue pairs. */
 export class Endpoint {

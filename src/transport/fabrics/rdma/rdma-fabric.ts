@@ -68,7 +68,7 @@ export class RdmaFabric extends Fabric {
     this.lanes = endpoint.pairs.length;
     this.windowBytes = WINDOW_PACKETS * endpoint.mtuBytes;
     this.#directBatchBytes = Math.min(this.windowBytes / 2, endpoint.path.port.maxMessageBytes);
-    this.#sendQueues = endpoint.pairs.map((_, lane) => new SendQueue(endpoint, lane));
+    this.#sendQueues = endpoint.pairs.map((_, lane) => new SendQueue(endpoint, lane, this.#onStall));
     this.#watcher = new Watcher(endpoint.channel.fd, () => {
       verbs().acknowledgeEvent(endpoint.channel.handle);
       this.wake();
@@ -164,6 +164,7 @@ export class RdmaFabric extends Fabric {
 
   protected dispose(): void {
     this.#endpoint.path.port.device.eventListeners.delete(this.#onDeviceEvent);
+    for (const queue of this.#sendQueues) queue.stopChecking();
     this.#watcher.close();
     this.#endpoint.close();
     this.#local.close();
@@ -213,6 +214,10 @@ export class RdmaFabric extends Fabric {
     this.#submit(lane, { ...chainTo(batch.remote.key, stagingRegistration, 0, staged), isRead, onComplete });
     return true;
   }
+
+  readonly #onStall = (waitedMs: number): void => {
+    this.fail(this.#linkError(`packets went unanswered for ${(waitedMs / 1000).toFixed(1)} s`));
+  };
 
   readonly #onDeviceEvent = ({ failed, id, description, isAccessError }: DeviceEvent): void => {
     const { path, pairs, channel } = this.#endpoint;

@@ -1,6 +1,6 @@
 import { Queue } from "../../../base/queue.js";
 import { MAX_BATCH_PIECES, type Piece } from "../fabric.js";
-import type { Endpoint } from "./endpoint.js";
+import { ACK_TIMEOUT_MS, type Endpoint } from "./endpoint.js";
 import { type QueuePair, type Registration, verbs } from "./verbs.js";
 
 /** Work requests posted together. Only the last is signalled, and its completion covers them all. */
@@ -16,6 +16,11 @@ export interface Chain {
   onComplete?: () => void;
 }
 
+/** The ACK timeouts that the oldest chain may take: what an adapter allows one packet. */
+const BASE_TIMEOUTS = 8;
+/** A long chain gets more, since each lost packet can cost a timeout. This allows for a loss of one in ten. */
+const PACKETS_PER_EXTRA_TIMEOUT = 10;
+
 const encoded = new Float64Array(3 * MAX_BATCH_PIECES);
 
 /** One queue pair's send side. Chains wait here while the device's queue has no room for them. */
@@ -24,11 +29,16 @@ export class SendQueue {
   readonly #lane: number;
   readonly #waiting = new Queue<Chain>();
   readonly #posted = new Queue<Chain>();
+  readonly #onStall: (waitedMs: number) => void;
   #freeRequests: number;
+  #stallCheck: NodeJS.Timeout | undefined;
+  /** Counted rather than read off a clock, so that a blocked event loop is not taken for a dead link. */
+  #timeoutsSinceCompletion = 0;
 
-  constructor(endpoint: Endpoint, lane: number) {
+  constructor(endpoint: Endpoint, lane: number, onStall: (waitedMs: number) => void) {
     this.#endpoint = endpoint;
     this.#lane = lane;
+    this.#onStall = onStall;
     this.#freeRequests = endpoint.settings.sendQueueDepth;
   }
 
@@ -39,13 +49,33 @@ export class SendQueue {
   submit(chain: Chain): void {
     this.#waiting.push(chain);
     this.#postWhatFits();
+    this.#stallCheck ??= setInterval(() => this.#checkForStall(), ACK_TIMEOUT_MS);
   }
 
   onCompletion(): void {
+    this.#timeoutsSinceCompletion = 0;
     const chain = this.#posted.shift();
     this.#freeRequests += chain?.pieces.length ?? 0;
     this.#postWhatFits();
     chain?.onComplete?.();
+  }
+
+  stopChecking(): void {
+    clearInterval(this.#stallCheck);
+    this.#stallCheck = undefined;
+  }
+
+  #checkForStall(): void {
+    const oldest = this.#posted.peek();
+    if (!oldest) {
+      this.stopChecking();
+      return;
+    }
+    const { mtuBytes } = this.#endpoint;
+    const packets = oldest.pieces.reduce((sum, { byteLength }) => sum + Math.ceil(byteLength / mtuBytes), 0);
+    const timeouts = ++this.#timeoutsSinceCompletion;
+    if (timeouts > BASE_TIMEOUTS + packets / PACKETS_PER_EXTRA_TIMEOUT)
+      this.#onStall(timeouts * ACK_TIMEOUT_MS);
   }
 
   #postWhatFits(): void {
