@@ -3,6 +3,8 @@ import { connect, serve } from "../../dist/index.js";
 import { startNode } from "./process.js";
 
 const SERVE = "--serve-shard";
+// A loopback address of this process's own, so that no other test takes a stopped shard's port.
+const HOST = `127.${1 + (process.pid >> 16)}.${(process.pid >> 8) & 255}.${process.pid & 255}`;
 
 async function startHere(options) {
   const server = await serve(options);
@@ -35,7 +37,7 @@ export async function startCluster(t, { shards: count = 1, processes, optionsFor
   const clients = [];
 
   async function launch(shard, more) {
-    const all = { listen: "127.0.0.1:0", shard, shards: count, ...options, ...optionsFor?.(shard), ...more };
+    const all = { listen: `${HOST}:0`, shard, shards: count, ...options, ...optionsFor?.(shard), ...more };
     shards[shard] = await (processes ? startApart(all, { ...processes }) : startHere(all));
     return shards[shard].address;
   }

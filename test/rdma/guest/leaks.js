@@ -34,7 +34,8 @@ async function startCutter(t, address) {
   const cutter = { writesLeft: 0 };
   const sockets = [];
   const relay = createServer((near) => {
-    const far = connectSocket(Number(address.split(":")[1]), "127.0.0.1").setNoDelay();
+    const [host, port] = address.split(":");
+    const far = connectSocket(Number(port), host).setNoDelay();
     for (const socket of [near.setNoDelay(), far]) sockets.push(socket.on("error", () => {}));
     far.pipe(near);
     near.on("end", () => far.end());
