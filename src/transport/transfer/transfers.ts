@@ -14,7 +14,7 @@ import type { LocalMemory } from "../memory/local-memory.js";
 /** Below this, a second lane costs more than it gains. */
 const MIN_STRIPE_BYTES = 32 * KIB;
 const BATCHES_PER_LANE = 16;
-/** Longer than a queue pair takes to run out of retries. */
+/** Longer than a card takes to run out of retries. */
 const DRAIN_GRACE_MS = 3000;
 
 export interface TransferRequest {

@@ -4,6 +4,7 @@ import { afterEach, describe, test } from "node:test";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { listPorts } from "../../../dist/transport/fabrics/rdma/devices.js";
 import { dial } from "../../../dist/transport/index.js";
+import { startCluster } from "../../support/cluster.js";
 import { until } from "../../support/process.js";
 import {
   alter,
@@ -17,6 +18,7 @@ import {
   lend,
   MIB,
   onDevice,
+  recordingLogger,
   regionOf,
   sh,
   startLender,
@@ -116,6 +118,24 @@ describe("transfers", () => {
     assertSameBytes(bytes, local.bytes);
   });
 
+  test("survive a backlog of notices that takes longer to work through than a dead link is given", async (t) => {
+    const { client, server } = await connectPair(t);
+    const { remote } = await lend(t, server, 4);
+    await client.write(new Uint8Array(0), remote);
+    let heard = 0;
+    let pinged;
+    server.on("notice", () => {
+      heard++;
+      pinged ??= server.ping();
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
+    });
+    await Promise.all(
+      Array.from({ length: 256 }, (_, notice) => client.write(new Uint8Array(0), remote, { notice })),
+    );
+    await pinged;
+    assert.equal(heard, 256);
+  });
+
   test("that are cancelled leave the caller's memory alone from then on, and the connection open", async (t) => {
     const { client, server } = await connectPair(t);
     const { remote, bytes } = await lend(t, server, 4 * MIB);
@@ -161,6 +181,22 @@ describe("a fault", () => {
     assert.equal(error.code, "ERR_RDMA_LINK");
     assert.match(error.message, /rxe1 port 1 \(GID 192\.0\.2\.2\).*packets went unanswered for \d/);
     await closing(server);
+  });
+
+  test("that drops every packet is found no later under a large request than under the largest part", async (t) => {
+    const slots = { count: 1, bytes: 4 * MIB };
+    const logger = recordingLogger();
+    const cluster = await startCluster(t, { rdma: { device: "rxe0" } });
+    const client = await cluster.connect(onDevice("rxe1", { slots, logger }));
+    const table = await client.createTable("t", { dim: 1024 });
+    impair(t, "veth1", "loss 100%");
+    const keys = Array.from({ length: 768 }, (_, key) => key);
+    const failure = failureOf(table.put(keys, new Float32Array(768 * 1024), FOR_EVER));
+    const loss = () => logger.records.find(({ level }) => level === "warn");
+    await until(loss, "the connection to be given up");
+    assert.match(loss().reason, /packets went unanswered for 9\.1 s/);
+    await cluster.close();
+    await failure;
   });
 
   const unreachable = [

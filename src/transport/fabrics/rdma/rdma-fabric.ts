@@ -17,7 +17,7 @@ import {
 import type { Endpoint } from "./endpoint.js";
 import { LocalRegistrations } from "./local-registrations.js";
 import { memlockShareBytes } from "./memlock.js";
-import { type Chain, SendQueue } from "./send-queue.js";
+import { type Chain, SendQueue, type StallWatch } from "./send-queue.js";
 import { ACCESS, type DeviceEvent, MAX_POLLED_COMPLETIONS, type Registration, verbs } from "./verbs.js";
 
 const FLUSHED = 5;
@@ -58,6 +58,7 @@ export class RdmaFabric extends Fabric {
   /** Batches whose own memory the device is using. */
   readonly #direct = new Set<Batch>();
   readonly #mirrors: OwnRegion[] = [];
+  #isCaughtUp = true;
   #revokedAtMs = Number.NEGATIVE_INFINITY;
 
   /** Takes over an endpoint whose queue pairs are all connected. */
@@ -68,7 +69,12 @@ export class RdmaFabric extends Fabric {
     this.lanes = endpoint.pairs.length;
     this.windowBytes = WINDOW_PACKETS * endpoint.mtuBytes;
     this.#directBatchBytes = Math.min(this.windowBytes / 2, endpoint.path.port.maxMessageBytes);
-    this.#sendQueues = endpoint.pairs.map((_, lane) => new SendQueue(endpoint, lane, this.#onStall));
+    const watch: StallWatch = {
+      isCaughtUp: () => this.#isCaughtUp,
+      onStall: (waitedMs) =>
+        this.fail(this.#linkError(`packets went unanswered for ${(waitedMs / 1000).toFixed(1)} s`)),
+    };
+    this.#sendQueues = endpoint.pairs.map((_, lane) => new SendQueue(endpoint, lane, watch));
     this.#watcher = new Watcher(endpoint.channel.fd, () => {
       verbs().acknowledgeEvent(endpoint.channel.handle);
       this.wake();
@@ -101,8 +107,13 @@ export class RdmaFabric extends Fabric {
     this.#mirrors.push(region);
     const local = this.#endpoint.register(region, ACCESS.localWrite);
     const publish: Mirror["publish"] = (lane, offset, byteLength, wordOffset, doorbell) => {
+      const end = offset + byteLength;
+      let at = offset;
+      // A dead link is found only when a chain is overdue, so no chain is long.
+      for (; end - at > this.#directBatchBytes; at += this.#directBatchBytes)
+        this.#submit(lane, chainTo(remote.key, local, 0, [inPlace(at, this.#directBatchBytes)]));
       const word = inPlace(wordOffset, CONTROL_WORD_BYTES);
-      const pieces = byteLength > 0 ? [inPlace(offset, byteLength), word] : [word];
+      const pieces = at < end ? [inPlace(at, end - at), word] : [word];
       this.#submit(lane, { ...chainTo(remote.key, local, 0, pieces), immediate: doorbell });
     };
     return { bytes: region.view(Uint8Array), publish };
@@ -148,6 +159,7 @@ export class RdmaFabric extends Fabric {
     const words = this.#completions;
     const count = verbs().pollCompletions(this.#endpoint.completions, words);
     if (count < 0) throw this.#linkError("polling the completion queue failed");
+    this.#isCaughtUp = count < MAX_POLLED_COMPLETIONS;
     for (let at = 0; at < count * COMPLETION_WORDS && !this.hasFailed; at += COMPLETION_WORDS) {
       const lane = words[at] as number;
       const status = words[at + 1] as number;
@@ -214,10 +226,6 @@ export class RdmaFabric extends Fabric {
     this.#submit(lane, { ...chainTo(batch.remote.key, stagingRegistration, 0, staged), isRead, onComplete });
     return true;
   }
-
-  readonly #onStall = (waitedMs: number): void => {
-    this.fail(this.#linkError(`packets went unanswered for ${(waitedMs / 1000).toFixed(1)} s`));
-  };
 
   readonly #onDeviceEvent = ({ failed, id, description, isAccessError }: DeviceEvent): void => {
     const { path, pairs, channel } = this.#endpoint;

@@ -18,8 +18,14 @@ export interface Chain {
 
 /** The ACK timeouts that the oldest chain may take: what an adapter allows one packet. */
 const BASE_TIMEOUTS = 8;
-/** A long chain gets more, since each lost packet can cost a timeout. This allows for a loss of one in ten. */
+/** A long chain gets more, since each lost packet can cost a timeout. This is ample for a loss of 5%. */
 const PACKETS_PER_EXTRA_TIMEOUT = 10;
+
+export interface StallWatch {
+  /** Whether the last poll emptied the completion queue. If not, the awaited completion may be in it. */
+  isCaughtUp(): boolean;
+  onStall(waitedMs: number): void;
+}
 
 const encoded = new Float64Array(3 * MAX_BATCH_PIECES);
 
@@ -29,16 +35,16 @@ export class SendQueue {
   readonly #lane: number;
   readonly #waiting = new Queue<Chain>();
   readonly #posted = new Queue<Chain>();
-  readonly #onStall: (waitedMs: number) => void;
+  readonly #watch: StallWatch;
   #freeRequests: number;
   #stallCheck: NodeJS.Timeout | undefined;
   /** Counted rather than read off a clock, so that a blocked event loop is not taken for a dead link. */
   #timeoutsSinceCompletion = 0;
 
-  constructor(endpoint: Endpoint, lane: number, onStall: (waitedMs: number) => void) {
+  constructor(endpoint: Endpoint, lane: number, watch: StallWatch) {
     this.#endpoint = endpoint;
     this.#lane = lane;
-    this.#onStall = onStall;
+    this.#watch = watch;
     this.#freeRequests = endpoint.settings.sendQueueDepth;
   }
 
@@ -71,11 +77,12 @@ export class SendQueue {
       this.stopChecking();
       return;
     }
+    if (!this.#watch.isCaughtUp()) return;
     const { mtuBytes } = this.#endpoint;
     const packets = oldest.pieces.reduce((sum, { byteLength }) => sum + Math.ceil(byteLength / mtuBytes), 0);
     const timeouts = ++this.#timeoutsSinceCompletion;
     if (timeouts > BASE_TIMEOUTS + packets / PACKETS_PER_EXTRA_TIMEOUT)
-      this.#onStall(timeouts * ACK_TIMEOUT_MS);
+      this.#watch.onStall(timeouts * ACK_TIMEOUT_MS);
   }
 
   #postWhatFits(): void {
