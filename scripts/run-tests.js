@@ -10,8 +10,7 @@ import { run } from "node:test";
 import { spec } from "node:test/reporters";
 import { parseArgs } from "node:util";
 
-const FILE_TIMEOUT_MS = 10 * 60_000;
-const HOST_CONCURRENCY = 2;
+const FILE_TIMEOUT_MS = 15 * 60_000;
 
 const root = resolve(import.meta.dirname, "..");
 const { values: options, positionals: paths } = parseArgs({
@@ -48,14 +47,13 @@ function isSkipAllowed(reason) {
  * @param {string[]} files
  * @param {number} concurrency
  */
-async function runFiles(files, concurrency) {
-  if (files.length === 0) return;
+function startFiles(files, concurrency) {
   const events = run({ files, concurrency, timeout: FILE_TIMEOUT_MS, testNamePatterns: options.name });
   events.on("test:fail", ({ name, file = name }) => failedFiles.add(relative(root, file)));
   events.on("test:pass", ({ name, skip }) => {
     if (skip && !isSkipAllowed(String(skip))) forbiddenSkips.push(`${name}: ${skip}`);
   });
-  await pipeline(events, new spec(), process.stdout, { end: false });
+  return events;
 }
 
 /**
@@ -74,9 +72,11 @@ const files = [...new Set(searched.flatMap(testFilesAt))].sort();
 const guestFiles = files.filter(bootsGuest);
 const hostFiles = files.filter((file) => !bootsGuest(file));
 
-// An emulated guest needs two cores to itself, or its timeouts fire.
-await runFiles(guestFiles, 1);
-await runFiles(hostFiles, HOST_CONCURRENCY);
+// Guests take turns and mostly use one core, so the host's files run beside them, and report first.
+const runs = [];
+if (hostFiles.length > 0) runs.push(startFiles(hostFiles, guestFiles.length > 0 ? 1 : 2));
+if (guestFiles.length > 0) runs.push(startFiles(guestFiles, 1));
+for (const events of runs) await pipeline(events, new spec(), process.stdout, { end: false });
 
 failIfAny("No tests were found at:", emptyPaths);
 failIfAny("ROWLANE_NO_SKIP forbids these skips:", forbiddenSkips);
